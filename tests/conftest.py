@@ -1,0 +1,32 @@
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+# One cache for the session and its subprocesses, apart from the user's. pytest-xdist's workers
+# inherit it from the main process, which removes it at exit.
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    _cache = tempfile.TemporaryDirectory()
+    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", f"{_cache.name}/compiled")
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    os.environ["HF_HOME"] = os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface"))
+    os.environ["XDG_CACHE_HOME"] = _cache.name
+
+
+@pytest.fixture
+def cache(tmp_path):
+    from workbench.cache import Cache
+
+    return Cache(tmp_path / "cache")
+
+
+@pytest.fixture(scope="session")
+def photos(tmp_path_factory):
+    """Two pairs of confusable classes, with their own splits."""
+    from tests.helpers import write_photos
+
+    root = tmp_path_factory.mktemp("photos")
+    for split, count, start in [("train", 40, 0), ("validation", 20, 40), ("test", 15, 60)]:
+        write_photos(root / split, count, start=start)
+    return root

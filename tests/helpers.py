@@ -1,0 +1,79 @@
+"""Real photos on disk, and the real command line."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from workbench.data.sources import SAMPLE
+
+ROOT = Path(__file__).parents[1]
+FIXTURES = ROOT / "tests/fixtures"
+
+# The smallest cascade that still has every stage.
+TINY = [
+    "--config=demo",
+    "--config.base.width=0.05",
+    "--config.base.size=12,12",
+    "--config.base.train.epochs=6",
+    "--config.base.train.batch_size=16",
+    "--config.base.train.learning_rate=0.01",
+    "--config.groups.count=2",
+    "--config.experts.train.epochs=6",
+    "--config.experts.train.batch_size=16",
+]
+TINY_BOVW = ["--config=bovw", "--config.size=32,32", "--config.words=8"]
+CONFUSABLE = {"Pullover": "Pullover", "Coat": "Coat", "Sandal": "Sandal", "Sneaker": "Sneaker"}
+
+
+def sample_photos(name, count, start=0):
+    """Photos of one class of the bundled sample, dark on white like a shop's."""
+    with np.load(SAMPLE) as sample:
+        return 255 - sample["images"][sample["labels"] == name][start : start + count]
+
+
+def write_photos(root, count, classes=CONFUSABLE, start=0):
+    """A folder for each key of `classes`, with photos of the sample's class that it maps to."""
+    for folder, name in classes.items():
+        (root / folder).mkdir(parents=True, exist_ok=True)
+        for index, photo in enumerate(sample_photos(name, count, start), start):
+            Image.fromarray(photo).save(root / folder / f"{index}.png")
+    return root
+
+
+def start(*flags, devices=1, cwd=None, prefix=(), stderr=subprocess.PIPE):
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
+    command = [*prefix, sys.executable, ROOT / "launch.py", *flags]
+    return subprocess.Popen(
+        command, cwd=cwd, env=environment, text=True, stdout=subprocess.DEVNULL, stderr=stderr
+    )
+
+
+def launch(*flags, **options):
+    """Runs launch.py in a process of its own, which must succeed."""
+    process = start(*flags, **options)
+    _, messages = process.communicate(timeout=600)
+    assert process.returncode == 0, messages
+    return messages
+
+
+def run(*flags):
+    """Runs launch.py's job in this process, where compiled programs are shared between tests."""
+    import launch as command
+
+    command.FLAGS.unparse_flags()
+    command.launch(*command.parse_flags(["launch.py", *map(str, flags)]))
+
+
+def results(folder):
+    return json.loads((folder / "results.json").read_text())
+
+
+def read_csv(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))

@@ -1,0 +1,1 @@
+"""What both methods need: data, metrics, the run folder, the report and the jobs."""

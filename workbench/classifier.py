@@ -1,0 +1,64 @@
+"""What a restored model of either method offers: labels for paths and arrays."""
+
+import abc
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from workbench.data import decode, prefetch
+from workbench.data.decode import Photo, Size
+
+CHUNK = 512  # Images in flight. Enough that the deferred ones fill the experts' batches.
+
+
+class Answers(NamedTuple):
+    probabilities: np.ndarray  # [images, classes]; each row sums to 1.
+    decisions: np.ndarray  # "accept", "expert" or "review".
+
+
+class Prediction(NamedTuple):
+    path: str | None  # None for an array.
+    label: str | None = None
+    confidence: float | None = None
+    decision: str | None = None
+    error: str | None = None  # Why the image could not be read; it then has no label.
+    top: tuple[tuple[str, float], ...] = ()  # The likeliest labels and their probabilities.
+
+
+class Classifier(abc.ABC):
+    classes: list[str]
+    sizes: Sequence[Size]
+
+    @abc.abstractmethod
+    def classify(self, pixels: Sequence[np.ndarray]) -> Answers:
+        """Answers for decoded images, given as one uint8 batch for each of `sizes`."""
+
+    def predict(self, photos: Photo | Iterable[Photo], top_k: int = 5) -> list[Prediction]:
+        """One prediction for each photo: a path, a file's bytes, a PIL image or a uint8 array."""
+        single = isinstance(photos, str | os.PathLike | bytes | Image.Image) or (
+            isinstance(photos, np.ndarray) and decode.is_one_image(photos)
+        )
+        return list(self.stream([photos] if single else photos, top_k))  # type: ignore[list-item, arg-type]
+
+    def stream(self, photos: Iterable[Photo], top_k: int = 5) -> Iterator[Prediction]:
+        """Like `predict`, for any number of photos in flat memory."""
+
+        def read(photo: Photo) -> tuple[str | None, decode.Decoded | str]:
+            path = os.fspath(photo) if isinstance(photo, str | os.PathLike) else None
+            return path, decode.attempt(photo, self.sizes)
+
+        for chunk in prefetch.ahead(prefetch.chunks(prefetch.threaded(read, photos), CHUNK), 1):
+            readable = [image.pixels for _, image in chunk if not isinstance(image, str)]
+            batches = [np.stack(batch) for batch in zip(*readable, strict=True)]
+            answers = zip(*self.classify(batches), strict=True) if readable else iter(())
+            for path, image in chunk:
+                if isinstance(image, str):
+                    yield Prediction(path, error=image)
+                    continue
+                probabilities, decision = next(answers)
+                likeliest = np.argsort(-probabilities, kind="stable")[: max(top_k, 1)]
+                top = tuple((self.classes[c], float(probabilities[c])) for c in likeliest)
+                yield Prediction(path, *top[0], str(decision), top=top)

@@ -1,0 +1,1 @@
+"""From a source of photos to decoded, split and prefetched arrays."""

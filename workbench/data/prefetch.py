@@ -1,0 +1,53 @@
+"""Iterators that work ahead of their consumer, in order and in bounded memory."""
+
+import collections
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    iterator = iter(items)
+    while chunk := list(itertools.islice(iterator, size)):
+        yield chunk
+
+
+def _in_order(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int, depth: int
+) -> Iterator[Result]:
+    pending: collections.deque[Future[Result]] = collections.deque()
+    pool = ThreadPoolExecutor(threads)
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > depth:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def threaded(
+    function: Callable[[Item], Result], items: Iterable[Item], chunk: int = 8
+) -> Iterator[Result]:
+    """`map` on every core. A thread takes `chunk` items at once, to spread the cost of a task."""
+    threads = min(CORES, 32)
+    parts = _in_order(
+        lambda part: [*map(function, part)], chunks(items, chunk), threads, 2 * threads
+    )
+    return itertools.chain.from_iterable(parts)
+
+
+def ahead(items: Iterable[Item], depth: int = 2) -> Iterator[Item]:
+    """The same items, produced on another thread while the consumer works."""
+    iterator = iter(items)
+    taken = _in_order(lambda _: [*itertools.islice(iterator, 1)], itertools.count(), 1, depth)
+    return itertools.chain.from_iterable(itertools.takewhile(bool, taken))

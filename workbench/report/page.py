@@ -1,0 +1,36 @@
+"""Writes report.html, and its figures as files."""
+
+import jinja2
+
+from workbench import files, settings
+from workbench.report.charts import Chart
+from workbench.report.parts import Gallery, Section, data_uri
+from workbench.results import Results
+from workbench.run import Run
+from workbench.tables import Table
+
+MAX_ROWS = 1000
+
+
+def write(run: Run, results: Results, sections: list[Section]) -> None:
+    for section in sections:
+        for part in section.parts:
+            if isinstance(part, Chart):
+                files.write_bytes(run.path / f"figures/{part.name}.svg", part.svg)
+                files.write_bytes(run.path / f"figures/{part.name}.pdf", part.pdf)
+
+    values = settings.flatten(run.config) | run.record["versions"]
+    setup = Table.of_columns("", {"setting": [*values], "value": [*map(str, values.values())]})
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True
+    )
+    environment.tests["chart"] = lambda part: isinstance(part, Chart)
+    environment.tests["gallery"] = lambda part: isinstance(part, Gallery)
+    html = environment.get_template("page.html").render(
+        name=run.path.resolve().name,
+        results=results,
+        sections=[*sections, Section("Settings and versions", "", [setup])],
+        data_uri=data_uri,
+        max_rows=MAX_ROWS,
+    )
+    files.write_text(run.path / "report.html", html)

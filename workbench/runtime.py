@@ -1,0 +1,34 @@
+"""Process-wide JAX settings, which must be made before the first computation."""
+
+import ctypes
+import os
+import platform
+from pathlib import Path
+
+COMPILED_PROGRAM_BYTES = 2 << 30
+
+
+def configure(cache_dir: Path, *, deterministic: bool) -> None:
+    """Reuses compiled programs between runs, and makes a GPU repeat its results if asked."""
+    flags = os.environ.get("XLA_FLAGS", "")
+    if deterministic and "xla_gpu_deterministic_ops" not in flags:
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_gpu_deterministic_ops=true"
+
+    import jax
+
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        jax.config.update("jax_compilation_cache_dir", str(cache_dir / "compiled"))
+        jax.config.update("jax_compilation_cache_max_size", COMPILED_PROGRAM_BYTES)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from returning large blocks to the system. This suits a process of our own.
+
+    XLA allocates its scratch space anew for every call, and the page faults that follow can cost
+    a quarter of a network's time on a CPU.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max, arena_max = -1, -4, -8
+        for option, value in ((trim_threshold, 1 << 30), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(option, value)
