@@ -1,0 +1,35 @@
+"""The cascade's part of an export: its gate, and each network as weights and as a program."""
+
+import shutil
+from pathlib import Path
+
+import jax
+import jax.export
+import jax.numpy as jnp
+
+from cascade3wd.classifier import CascadeClassifier
+from cascade3wd.model import Model
+from workbench import files
+from workbench.run import Run
+
+PLATFORMS = ("cpu", "cuda", "tpu")
+
+
+def export(run: Run, folder: Path) -> None:
+    cascade = CascadeClassifier(run)
+    for stage in ("groups", "decisions"):
+        shutil.copytree(run.finished(stage), folder / stage)
+    for stage, model in {"base": cascade.base, **cascade.experts.models}.items():
+        model.save(folder / stage, plain=True)
+        files.write_bytes(folder / stage / "network.jaxexport", serialise(model))
+        shutil.copy(run.path / stage / "done.json", folder / stage)
+
+
+def serialise(model: Model) -> bytes:
+    """A program from uint8 [batch, height, width, 3] to probabilities [batch, heads, classes]."""
+    (batch,) = jax.export.symbolic_shape("batch")
+    pixels = jax.ShapeDtypeStruct((batch, *model.spec.size, 3), jnp.uint8)
+    program = jax.jit(
+        lambda pixels: model.forward(jax.tree.map(jnp.asarray, model.weights), pixels)
+    )
+    return bytes(jax.export.export(program, platforms=PLATFORMS)(pixels).serialize())

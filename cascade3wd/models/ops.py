@@ -1,0 +1,89 @@
+"""Operations with a form for each back end. All take NHWC arrays and HWIO kernels.
+
+XLA's CPU convolutions are slow to differentiate, and very slow when depthwise, so the CPU gets
+matrix products and sums of shifted slices. The parameters are the same either way.
+"""
+
+import functools
+import operator
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+Pair = tuple[int, int]
+
+
+def _on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def _pad(x: Array, rows: Pair, columns: Pair, value: float = 0) -> Array:
+    return jnp.pad(x, ((0, 0), rows, columns, (0, 0)), constant_values=value)
+
+
+def _shifts(x: Array, window: Pair, strides: Pair) -> list[Array]:
+    """For each position in the window, the pixels that it covers as the window slides."""
+    batch, height, width, channels = x.shape
+    rows, columns = height - window[0] + 1, width - window[1] + 1
+    return [
+        jax.lax.slice(x, (0, i, j, 0), (batch, i + rows, j + columns, channels), (1, *strides, 1))
+        for i in range(window[0])
+        for j in range(window[1])
+    ]
+
+
+def plain_conv(x: Array, kernel: Array, stride: int, padding: Pair) -> Array:
+    return jax.lax.conv_general_dilated(
+        x,
+        kernel,
+        (stride, stride),
+        [(side, side) for side in padding],
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        feature_group_count=x.shape[-1] // kernel.shape[2],
+    )
+
+
+def conv(x: Array, kernel: Array, stride: int, padding: Pair) -> Array:
+    """A convolution, which is depthwise if the kernel has one input channel and `x` has more."""
+    height, width, inputs, outputs = kernel.shape
+    # A stem has too few channels for slices to pay, and no gradient to pass down.
+    if not _on_cpu() or x.shape[-1] == 3:
+        return plain_conv(x, kernel, stride, padding)
+    padded = _pad(x, (padding[0],) * 2, (padding[1],) * 2)
+    shifts = _shifts(padded, (height, width), (stride, stride))
+    if inputs < x.shape[-1]:
+        return functools.reduce(
+            operator.add, map(operator.mul, shifts, kernel.reshape(-1, outputs))
+        )
+    return dense(jnp.concatenate(shifts, axis=-1), kernel.reshape(-1, outputs))
+
+
+def dense(x: Array, kernel: Array) -> Array:
+    """`x @ kernel` as one two-dimensional product, the shape that XLA's CPU runs fastest."""
+    return (x.reshape(-1, x.shape[-1]) @ kernel).reshape(*x.shape[:-1], kernel.shape[-1])
+
+
+def max_pool(x: Array, window: int, stride: int, padding: int = 0, *, ceil: bool = False) -> Array:
+    """Max pooling by slices on every back end: the usual gradient is slow on a CPU, and does not
+    repeat exactly on a GPU. With `ceil`, a last window that overhangs the edge counts too.
+    """
+
+    def pads(side: int) -> Pair:
+        overhang = max(window - side - 2 * padding, (window - side - 2 * padding) % stride)
+        return padding, padding + ceil * overhang
+
+    def larger(a: Array, b: Array) -> Array:
+        return jnp.where(
+            a >= b, a, b
+        )  # Cheaper to differentiate than `maximum`, which splits ties.
+
+    x = _pad(x, pads(x.shape[1]), pads(x.shape[2]), -jnp.inf)
+    x = functools.reduce(larger, _shifts(x, (window, 1), (stride, 1)))
+    return functools.reduce(larger, _shifts(x, (1, window), (1, stride)))
+
+
+def average_pool(x: Array) -> Array:
+    """The mean of each 3×3 neighbourhood, with zeros beyond the edge."""
+    x = functools.reduce(operator.add, _shifts(_pad(x, (1, 1), (1, 1)), (3, 1), (1, 1)))
+    return functools.reduce(operator.add, _shifts(x, (1, 3), (1, 1))) / 9

@@ -1,0 +1,78 @@
+"""Finds pretrained weights, and imports them strictly from PyTorch's names and layouts."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from flax import traverse_util
+
+from cascade3wd.models.network import PRETRAINED, Weights
+from cascade3wd.models.pth import read_pth
+from workbench.errors import UserError
+
+_LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
+_AXES = {2: (1, 0), 4: (2, 3, 1, 0)}
+# What a checkpoint may hold that we have no use for: its own heads, and training leftovers.
+_UNUSED = re.compile(r"^(fc|classifier|AuxLogits|aux[12])\.|num_batches_tracked$|mask_token$")
+
+
+def locate(backbone: str, source: str) -> Path:
+    """The weights file that `source` means: a file, a folder, "hub" or a Hugging Face name."""
+    path = Path(source).expanduser()
+    if source != "hub" and path.exists():
+        return path / "model.safetensors" if path.is_dir() else path
+    name = PRETRAINED[backbone][1] if source == "hub" else source
+    if not re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) or path.suffix in (".pth", ".safetensors"):
+        raise UserError(f"The weights {source} do not exist. Check the path.")
+
+    import huggingface_hub  # Slow to import, and needed only here.
+
+    try:
+        return Path(huggingface_hub.hf_hub_download(name, "model.safetensors"))
+    except OSError as error:
+        raise UserError(
+            f"Cannot get {name} from Hugging Face ({type(error).__name__}). Check the name, or "
+            "copy its model.safetensors to this machine and give that file as the weights."
+        ) from None
+
+
+def read(path: Path) -> dict[str, np.ndarray]:
+    if path.suffix in (".pth", ".pt", ".bin"):
+        return read_pth(path)
+    try:
+        return safetensors.numpy.load_file(path)
+    except (safetensors.SafetensorError, OSError) as error:
+        raise UserError(f"Cannot read {path} as safetensors ({error}). Get it again.") from None
+
+
+def import_weights(fresh: Weights, tensors: Mapping[str, np.ndarray]) -> Weights:
+    """`fresh` with everything but its heads replaced. Any mismatch is an error that lists all."""
+    unused, problems = {name for name in tensors if not _UNUSED.search(name)}, []
+
+    def fetch(path: tuple[str, ...], ours: np.ndarray) -> np.ndarray:
+        _, *modules, leaf = path
+        if modules[-1] == "head":
+            return ours
+        name = ".".join([*modules, _LEAVES.get(leaf, leaf)])
+        unused.discard(name)
+        if name not in tensors:
+            problems.append(f"missing: {name}")
+            return ours
+        theirs = tensors[name]
+        if leaf == "kernel" and theirs.ndim in _AXES:
+            theirs = theirs.transpose(_AXES[theirs.ndim])
+        if theirs.shape != ours.shape:
+            problems.append(f"wrong shape: {name} gives {theirs.shape}, not {ours.shape}")
+        return np.ascontiguousarray(theirs, np.float32)
+
+    weights = Weights(*(traverse_util.path_aware_map(fetch, part) for part in fresh))
+    problems += [f"unexpected: {name}" for name in sorted(unused)]
+    if problems:
+        lines = "\n  ".join(problems)
+        raise UserError(
+            f"  {lines}\nThe weights do not fit the backbone, in these {len(problems)} ways."
+        )
+    return weights

@@ -1,0 +1,181 @@
+"""The cascade's stages in order: base, groups, experts, probabilities, decisions."""
+
+import dataclasses
+import functools
+from pathlib import Path
+
+import jax
+import numpy as np
+from ml_collections import ConfigDict
+
+from cascade3wd import experts, grouping, keys, sizing
+from cascade3wd.decisions import Decisions, tuning_part
+from cascade3wd.experts import Experts
+from cascade3wd.model import Model
+from cascade3wd.models import network, pretrained
+from cascade3wd.models.network import Spec, Variables
+from cascade3wd.observations import Observations, observe
+from cascade3wd.training import checkpoints, loop
+from cascade3wd.training.step import Recipe, Task
+from workbench import files, metrics
+from workbench.cache import Cache
+from workbench.data.dataset import Dataset, load_for_training
+from workbench.data.listing import SPLITS, Listing
+from workbench.data.sources import typical_size
+from workbench.data.splits import TEST, TRAIN, VALIDATION
+from workbench.run import Run
+
+
+def _networks(config: ConfigDict) -> list[ConfigDict]:
+    return [config.base, config.experts.network] if config.experts.shared else [config.base]
+
+
+def _starting_weights(settings: ConfigDict, spec: Spec, key: jax.Array) -> network.Weights:
+    fresh = network.random_weights(key, spec)
+    if settings.weights == "random":
+        return fresh
+    tensors = pretrained.read(pretrained.locate(settings.backbone, settings.weights))
+    return pretrained.import_weights(fresh, tensors)
+
+
+def prepare(config: ConfigDict, listing: Listing, cache: Cache) -> Dataset:
+    photo = typical_size(listing)
+    specs = [sizing.network_spec(settings, photo) for settings in _networks(config)]
+    # Mistakes here should cost neither a decoding nor a run folder.
+    for training in (config.base.train, config.experts.train):
+        sizing.batch_size(training, len(listing))
+    for settings, spec in zip(_networks(config), specs, strict=True):
+        if settings.weights != "random":
+            _starting_weights(settings, spec, jax.random.key(0))
+    return load_for_training(listing, [spec.size for spec in specs], cache, config.split_seed)
+
+
+def train(run: Run, dataset: Dataset) -> None:
+    _Training(run, dataset).run_stages()
+
+
+@dataclasses.dataclass(frozen=True)
+class _Training:
+    run: Run
+    dataset: Dataset
+    trunk_outputs: dict[Spec, np.ndarray] = dataclasses.field(default_factory=dict)
+
+    @property
+    def config(self) -> ConfigDict:
+        return self.run.config
+
+    @functools.cached_property
+    def tuning_rows(self) -> np.ndarray:
+        rows = self.dataset.rows(VALIDATION)
+        return rows[tuning_part(self.config, len(rows))]
+
+    def run_stages(self) -> None:
+        run, config = self.run, self.config
+        all_classes = np.zeros(len(self.dataset.classes), np.int32)
+        base = self.fine_tune("base", self.start(0, [all_classes]), config.base.train)
+        groups = self.group(base)
+        stages = experts.stages_by_class(groups, shared=config.experts.shared)
+        models = {}
+        for stage in sorted(set(stages.tolist()) - {""}):
+            if config.experts.shared:
+                start = self.start(1, [all_classes, groups])
+            else:
+                # Only the group's own members matter, so equal groups match under --reuse.
+                start = dataclasses.replace(base, scopes=(stages == stage).astype(np.int32)[None])
+            models[stage] = self.fine_tune(stage, start, config.experts.train, stages == stage)
+
+        def write_probabilities(folder: Path) -> None:
+            panel = Experts(groups, config.experts.shared, models)
+            for split in (VALIDATION, TEST):
+                seen = observe(base, panel, self.dataset, split, self.probabilities)
+                seen.save(folder / f"{SPLITS[split]}.npz")
+
+        def write_decisions(folder: Path) -> None:
+            validation = Observations.load(run.finished("probabilities") / "validation.npz")
+            Decisions.fit(config, validation, groups).save(folder)
+
+        trained = [run.inputs_of(stage) for stage in ("data", "base", "groups", *models)]
+        run.stage("probabilities", files.fingerprint(trained), write_probabilities)
+        settings = [config.gate.to_dict(), config.review.to_dict()]
+        run.stage("decisions", files.fingerprint(trained, settings), write_decisions)
+
+    def start(self, index: int, scopes: list[np.ndarray]) -> Model:
+        """The base (0) or the shared expert (1), before any training."""
+        settings, size = _networks(self.config)[index], self.dataset.pixels.sizes[index]
+        spec = sizing.network_spec(settings, size, len(self.dataset.classes), len(scopes))
+        spec = spec._replace(size=size)
+        weights = _starting_weights(
+            settings, spec, keys.stream(self.config.seed, f"weights {index}")
+        )
+        return Model(spec, weights, np.stack(scopes), self.config.precision)
+
+    def features(self, model: Model) -> np.ndarray:
+        if model.spec not in self.trunk_outputs:
+            pixels = self.dataset.pixels
+            features = model.cached_features(pixels.at(model.spec.size), pixels.key, self.run.cache)
+            self.trunk_outputs[model.spec] = features
+        return self.trunk_outputs[model.spec]
+
+    def probabilities(self, model: Model, rows: np.ndarray) -> np.ndarray:
+        return model.from_features(self.features(model), rows)
+
+    def group(self, base: Model) -> np.ndarray:
+        settings, rows = self.config.groups, self.tuning_rows
+
+        def build(folder: Path) -> None:
+            probabilities, labels = self.probabilities(base, rows)[:, 0], self.dataset.labels[rows]
+            similarity = grouping.similarity(
+                grouping.confusion(probabilities, labels, soft=settings.soft)
+            )
+            files.write_json(
+                folder / "groups.json", grouping.group_classes(similarity, settings.count or None)
+            )
+
+        inputs = files.fingerprint(self.run.inputs_of("base"), settings.to_dict(), rows)
+        return experts.read_groups(self.run.stage("groups", inputs, build))
+
+    def fine_tune(
+        self, stage: str, start: Model, settings: ConfigDict, members: np.ndarray | None = None
+    ) -> Model:
+        """Trains the top of `start` on the images of the classes in `members`, or on all."""
+        labels = self.dataset.labels
+        rows, checked = (
+            part if members is None else part[members[labels[part]]]
+            for part in (self.dataset.rows(TRAIN), self.tuning_rows)
+        )
+
+        def validate(variables: Variables) -> float:
+            probabilities = self.probabilities(start.with_top(variables), checked)[:, 0]
+            predicted = np.where(True if members is None else members, probabilities, -1).argmax(
+                axis=1
+            )
+            return metrics.percent(predicted != labels[checked]) if len(checked) else np.nan
+
+        def build(folder: Path) -> None:
+            key = jax.random.key_data(keys.stream(self.config.seed, stage))
+            steps = sizing.steps(settings, len(rows))
+            variables, curves = loop.fine_tune(
+                start.top,
+                start.weights.top,
+                Recipe(*(settings[name] for name in Recipe._fields)),
+                Task(np.asarray(key), start.scopes, steps, settings.warmup, settings.learning_rate),
+                loop.Examples(
+                    self.features(start), labels, rows, sizing.batch_size(settings, len(rows))
+                ),
+                validate,
+                folder,
+                self.run.checkpoint_seconds,
+            )
+            start.with_top(variables).save(folder)
+            files.write_arrays(folder / "curves.npz", curves._asdict())
+
+        config = self.config
+        inputs = files.fingerprint(
+            self.dataset.fingerprint(TRAIN, VALIDATION),
+            [config.seed, config.precision, config.deterministic, settings.to_dict(), start.spec],
+            start.scopes,
+            *jax.tree.leaves(start.weights),
+        )
+        folder = self.run.stage(stage, inputs, build)
+        checkpoints.discard(folder / "progress")
+        return Model.load(folder, config.precision)

@@ -1,0 +1,35 @@
+"""The default cascade: MobileNetV3 for easy photos, DINOv2 for doubtful ones, a person for the rest."""
+
+from ml_collections import ConfigDict
+
+from configs import cascade_paper
+
+
+def get_config() -> ConfigDict:
+    config = cascade_paper.get_config()
+    config.base.backbone = "mobilenet_v3"
+    config.base.weights = "hub"
+    config.base.trained_blocks = 4
+    config.base.size = (0, 0)
+    config.base.zoom = 1.6
+
+    config.experts.shared = True
+    config.experts.network.backbone = "dinov2_small"
+    config.experts.network.weights = "hub"
+    config.experts.network.trained_blocks = 1
+    config.experts.network.size = (0, 0)
+    config.experts.network.zoom = 1.2
+    config.experts.network.max_side = 168
+
+    for training in (config.base.train, config.experts.train):
+        training.epochs = 0
+        training.batch_size = 0
+        training.learning_rate = 1e-3
+        training.label_smoothing = 0.1
+    config.experts.train.backbone_rate = 0.2
+
+    config.groups.count = 0
+    config.groups.soft = True
+    config.gate.policy = "cascade"
+    config.review.max_error = 0.05
+    return config

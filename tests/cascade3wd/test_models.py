@@ -1,0 +1,158 @@
+import json
+import pickle
+
+import flax.linen as nn
+import jax
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from cascade3wd.models import network, ops, pretrained, vit
+from cascade3wd.models.network import Spec, Top
+from cascade3wd.models.pth import read_pth
+from configs import rules
+from tests.helpers import FIXTURES
+from tests.seeded import REFERENCE_SIZES, noisy_photos, seeded_tensors
+from workbench.errors import UserError
+
+KEY = jax.random.key(0)
+LAYOUTS = json.loads((FIXTURES / "layouts.json").read_text())
+
+
+def tensors_of(backbone, folder):
+    if backbone in LAYOUTS:
+        safetensors.numpy.save_file(seeded_tensors(LAYOUTS[backbone]), folder / "model.safetensors")
+        return pretrained.read(pretrained.locate(backbone, str(folder)))
+    try:
+        return pretrained.read(pretrained.locate(backbone, "hub"))
+    except UserError as error:
+        pytest.skip(str(error))
+
+
+@pytest.mark.parametrize(
+    "backbone", ["googlenet", "inception_v3", "mobilenet_v3", "dinov2_small", "dinov2_gated"]
+)
+def test_features_match_pytorch_at_an_even_and_an_odd_size(backbone, tmp_path, monkeypatch):
+    monkeypatch.setitem(network.PRETRAINED, "dinov2_gated", (vit.DinoV2(128, 2, gated=True), ""))
+    spec = Spec(backbone, REFERENCE_SIZES[0], classes=2, trained_blocks=0)
+    weights = pretrained.import_weights(
+        network.random_weights(KEY, spec), tensors_of(backbone, tmp_path)
+    )
+    for height, width in REFERENCE_SIZES:
+        features = jax.jit(network.Trunk(spec).apply)(weights.trunk, noisy_photos(height, width))
+        expected = np.load(FIXTURES / "backbones.npz")[f"{backbone} {height}x{width}"]
+        assert np.linalg.norm(features - expected) < 1e-3 * np.linalg.norm(expected)
+
+
+def test_googlenet_has_torchvisions_layout_and_cost():
+    spec = Spec("googlenet", (224, 224), classes=1000, auxiliary_heads=True)
+    ours = sorted(leaf.size for leaf in jax.tree.leaves(network.outline(spec)[0]))
+    assert ours == sorted(np.prod(shape) for shape in LAYOUTS["googlenet"].values() if shape)
+    assert network.multiply_adds(spec) == pytest.approx(1.498e9, rel=1e-3)
+
+
+def test_the_config_names_every_backbone():
+    assert set(rules.BACKBONES) == {"googlenet", *network.PRETRAINED}
+
+
+def test_an_import_lists_every_mismatch():
+    tensors = seeded_tensors(LAYOUTS["googlenet"])
+    tensors["surplus.weight"] = tensors.pop("conv2.bn.bias")
+    tensors["conv3.conv.weight"] = tensors["conv3.conv.weight"][:5]
+    with pytest.raises(UserError) as refusal:
+        pretrained.import_weights(
+            network.random_weights(KEY, Spec("googlenet", (32, 32), 2)), tensors
+        )
+    for line in (
+        "missing: conv2.bn.bias",
+        "wrong shape: conv3.conv.weight",
+        "unexpected: surplus.weight",
+    ):
+        assert line in str(refusal.value)
+
+
+@pytest.mark.parametrize("name", ["zipped.pth", "streamed.pth"])
+def test_both_pytorch_formats_are_read(name):
+    tensors, grid = read_pth(FIXTURES / name), np.arange(12.0).reshape(3, 4)
+    assert (tensors["grid"] == grid).all() and (tensors["view"] == grid.T[1:]).all()
+    assert tensors["running_var"].tolist() == [1, 1]
+
+
+def test_a_pickle_of_anything_else_is_refused(tmp_path):
+    (tmp_path / "model.pth").write_bytes(pickle.dumps(print))
+    with pytest.raises(UserError, match=r"builtins\.print"):
+        read_pth(tmp_path / "model.pth")
+
+
+def assert_same_with_gradients(fast, plain, *arguments):
+    def value_and_gradients(function):
+        output, pull_back = jax.vjp(function, *arguments)
+        return output, pull_back(jax.random.normal(KEY, output.shape))
+
+    ours, theirs = jax.jit(lambda: (value_and_gradients(fast), value_and_gradients(plain)))()
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-4), ours, theirs)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "stride", "padding"),
+    [
+        ((1, 1, 6, 5), 1, (0, 0)),
+        ((3, 3, 6, 5), 1, (1, 1)),
+        ((3, 3, 6, 5), 2, (0, 0)),
+        ((7, 7, 6, 5), 2, (3, 3)),
+        ((1, 7, 6, 5), 1, (0, 3)),
+        ((4, 4, 6, 5), 4, (0, 0)),
+        ((3, 3, 1, 6), 1, (1, 1)),
+        ((5, 5, 1, 6), 2, (2, 2)),
+    ],
+)
+def test_convolutions_match_the_plain_form(kernel, stride, padding):
+    generator = np.random.default_rng(0)
+    x, kernel = (generator.standard_normal(shape, np.float32) for shape in ((2, 9, 8, 6), kernel))
+    with jax.default_matmul_precision("highest"):
+        assert_same_with_gradients(
+            lambda x, k: ops.conv(x, k, stride, padding),
+            lambda x, k: ops.plain_conv(x, k, stride, padding),
+            x,
+            kernel,
+        )
+
+
+@pytest.mark.parametrize(
+    ("fast", "plain"),
+    [
+        (
+            lambda x: ops.max_pool(x, 3, 1, padding=1),
+            lambda x: nn.max_pool(x, (3, 3), padding="SAME"),
+        ),
+        (lambda x: ops.max_pool(x, 3, 2), lambda x: nn.max_pool(x, (3, 3), (2, 2))),
+        (
+            lambda x: ops.max_pool(x, 3, 2, ceil=True),
+            lambda x: nn.max_pool(x, (3, 3), (2, 2), [(0, 0), (0, 1)]),
+        ),
+        (ops.average_pool, lambda x: nn.avg_pool(x, (3, 3), padding="SAME")),
+    ],
+)
+def test_pooling_matches_the_plain_form(fast, plain):
+    assert_same_with_gradients(
+        fast, plain, np.random.default_rng(0).standard_normal((2, 9, 8, 3), np.float32)
+    )
+
+
+def test_auxiliary_heads_speak_only_in_training():
+    spec = Spec("googlenet", (32, 32), classes=3, width=0.1, auxiliary_heads=True)
+
+    def auxiliary(keys):
+        def apply(variables):
+            return (
+                Top(spec)
+                .apply(variables, noisy_photos(32, 32), keys, mutable=True)[1]
+                .get("auxiliary")
+            )
+
+        return [
+            leaf.shape
+            for leaf in jax.tree.leaves(jax.eval_shape(apply, network.outline(spec)[0].top))
+        ]
+
+    assert auxiliary(jax.random.split(KEY)) == [(2, 3), (2, 3)] and auxiliary(None) == []
