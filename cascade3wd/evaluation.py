@@ -84,6 +84,10 @@ class Evaluation:
             remarks.append(
                 f"Th-pos values below 1/C were raised to {lowest:.3g}, as the paper requires."
             )
+        if 0 < self.config.groups.count <= self.groups.max():
+            remarks.append(
+                f"Grouping stopped at {self.groups.max() + 1} groups, above K: no similarity was left."
+            )
         if self.decisions.chosen == "cascade" and not variants["cascade"]["deferred"]:
             remarks.append(
                 "The cascade deferred nothing; it defers only if validation shows a gain."

@@ -48,6 +48,6 @@ def batch_size(settings: ConfigDict, images: int) -> int:
 
 
 def steps(settings: ConfigDict, images: int) -> int:
-    """By default, the images seen grow with the root of the data set, within 2 to 30 epochs."""
-    epochs = settings.epochs or min(max(round(600 / math.sqrt(images)), 2), 30)
+    """By default, the images seen grow with the root of the data set, within 3 to 30 epochs."""
+    epochs = settings.epochs or min(max(round(220 / math.sqrt(images)), 3), 30)
     return math.ceil(epochs * images / batch_size(settings, images))

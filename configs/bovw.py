@@ -12,7 +12,7 @@ def get_config() -> ConfigDict:
     config.size = (100, 100)
     config.train_per_class = 0  # If not 0, train on this many photos a class and test on the rest.
     config.encoding = "fisher"  # Dense features and ridge, or the paper's "histogram" and SVM.
-    config.words = 48
+    config.words = 96
 
     # For the encoding "fisher".
     config.mirror = True

@@ -5,9 +5,11 @@ Run it from the repository's root in the peers' environment:
 """
 
 import json
+import tempfile
 from pathlib import Path
 
 import numpy as np
+import safetensors.numpy
 import timm
 import torch
 import torchvision
@@ -28,6 +30,23 @@ def seeded(model: torch.nn.Module) -> torch.nn.Module:
     return model
 
 
+def seeded_gated_vit() -> tuple[torch.nn.Module, dict[str, list[int]]]:
+    """A small DINOv2 with the giant's gated layers, under the names that its files use."""
+    config = transformers.Dinov2Config(
+        hidden_size=128,
+        num_hidden_layers=2,
+        num_attention_heads=2,
+        image_size=518,
+        use_swiglu_ffn=True,
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        transformers.Dinov2Model(config).save_pretrained(folder)
+        path = Path(folder, "model.safetensors")
+        shapes = {name: list(t.shape) for name, t in safetensors.numpy.load_file(path).items()}
+        safetensors.numpy.save_file(seeded_tensors(shapes), path, {"format": "pt"})
+        return transformers.AutoModel.from_pretrained(folder), shapes
+
+
 def record(name: str, model: torch.nn.Module, normalisation: dict) -> dict[str, np.ndarray]:
     features = {}
     for height, width in REFERENCE_SIZES:
@@ -35,22 +54,14 @@ def record(name: str, model: torch.nn.Module, normalisation: dict) -> dict[str, 
         pixels = (pixels - normalisation["mean"]) / normalisation["std"]
         with torch.inference_mode():
             output = model.eval()(torch.tensor(pixels).float().permute(0, 3, 1, 2))
-        if name.startswith("dinov2"):
-            tokens = output.last_hidden_state
-            output = torch.cat([tokens[:, 0], tokens[:, 1:].mean(1)], 1)
-        features[f"{name} {height}x{width}"] = output.numpy()
+        features[f"{name} {height}x{width}"] = getattr(output, "pooler_output", output).numpy()
     return features
 
 
 def main() -> None:
     googlenet = seeded(torchvision.models.googlenet(transform_input=True, init_weights=False))
-    sizes = {"num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 518}
-    gated = seeded(
-        transformers.Dinov2Model(
-            transformers.Dinov2Config(hidden_size=128, use_swiglu_ffn=True, **sizes)
-        )
-    )
-    layouts = {"googlenet": layout(googlenet), "dinov2_gated": layout(gated)}
+    gated, gated_layout = seeded_gated_vit()
+    layouts = {"googlenet": layout(googlenet), "dinov2_gated": gated_layout}
     (FIXTURES / "layouts.json").write_text(json.dumps(layouts))
 
     googlenet.fc = torch.nn.Identity()

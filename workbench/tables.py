@@ -60,7 +60,9 @@ class Table:
 
     def write(self, stem: Path) -> None:
         write_csv(stem.with_suffix(".csv"), self.columns, self.rows)
-        files.write_text(stem.with_suffix(".tex"), self._render(self.cells(), "latex_booktabs") + "\n")
+        files.write_text(
+            stem.with_suffix(".tex"), self._render(self.cells(), "latex_booktabs") + "\n"
+        )
 
 
 def _readable(value: Any) -> str:

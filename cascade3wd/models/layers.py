@@ -16,7 +16,10 @@ Block = Callable[[Array], Array]
 
 
 class Backbone(Protocol):
-    """A feature extractor as a chain of blocks, so that it can be frozen to any depth."""
+    """A feature extractor as a chain of blocks, so that it can be frozen to any depth.
+
+    Its input is normalised by `mean` and `std`. An automatic size is a multiple of `side_multiple`.
+    """
 
     @property
     def mean(self) -> tuple[float, ...]: ...

@@ -135,7 +135,7 @@ def multiply_adds(spec: Spec) -> int:
         if context.method_name == "__call__" and isinstance(module, Conv | Dense):
             counts.append(y.size * math.prod(module.get_variable("params", "kernel").shape[:-1]))
         elif context.method_name == "__call__" and isinstance(module, Attention):
-            counts.append(2 * y.size * y.shape[1])
+            counts.append(2 * y.size * args[1].shape[1])
         return y
 
     def forward(weights: Weights, pixels: Array) -> Any:

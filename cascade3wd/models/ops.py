@@ -9,6 +9,7 @@ import operator
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 Pair = tuple[int, int]
@@ -50,13 +51,30 @@ def conv(x: Array, kernel: Array, stride: int, padding: Pair) -> Array:
     # A stem has too few channels for slices to pay, and no gradient to pass down.
     if not _on_cpu() or x.shape[-1] == 3:
         return plain_conv(x, kernel, stride, padding)
+    if inputs < x.shape[-1] and x.shape[1] * x.shape[2] <= 2 * height * width:
+        return _small_depthwise(x, kernel, stride, padding)
     padded = _pad(x, (padding[0],) * 2, (padding[1],) * 2)
     shifts = _shifts(padded, (height, width), (stride, stride))
     if inputs < x.shape[-1]:
-        return functools.reduce(
-            operator.add, map(operator.mul, shifts, kernel.reshape(-1, outputs))
-        )
+        products = map(operator.mul, shifts, kernel.reshape(-1, outputs))
+        return functools.reduce(operator.add, products)
     return dense(jnp.concatenate(shifts, axis=-1), kernel.reshape(-1, outputs))
+
+
+def _small_depthwise(x: Array, kernel: Array, stride: int, padding: Pair) -> Array:
+    """On a map not much larger than the kernel, each channel is one small matrix product."""
+    down, across = (
+        # Whether, for each output, each tap of the kernel lies on each input.
+        np.arange(0, side + 2 * pad - taps + 1, stride)[:, None, None]
+        + np.arange(taps)[:, None]
+        - pad
+        == np.arange(side)
+        for side, taps, pad in zip(x.shape[1:3], kernel.shape[:2], padding, strict=True)
+    )
+    layout = np.einsum("iah,jbw->abhwij", down, across).astype(x.dtype)
+    return jnp.einsum(
+        "nhwc,chwij->nijc", x, jnp.einsum("abc,abhwij->chwij", kernel[:, :, 0], layout)
+    )
 
 
 def dense(x: Array, kernel: Array) -> Array:

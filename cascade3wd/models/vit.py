@@ -53,31 +53,33 @@ class Embeddings(nn.Module):
 
 class Attention(nn.Module):
     @nn.compact
-    def __call__(self, x: Array) -> Array:
-        batch, tokens, width = x.shape
-        query, key, value = (
-            Dense(width, name=f"attention.{name}")(x)
-            .reshape(batch, tokens, -1, HEAD_WIDTH)
-            .swapaxes(1, 2)
-            for name in ("query", "key", "value")
-        )
-        scores = query @ key.swapaxes(2, 3) / math.sqrt(HEAD_WIDTH)
-        mixed = jax.nn.softmax(scores.astype(jnp.float32)).astype(x.dtype) @ value
-        return Dense(width, name="output.dense")(mixed.swapaxes(1, 2).reshape(x.shape))
+    def __call__(self, asking: Array, tokens: Array) -> Array:
+        width = tokens.shape[-1]
+
+        def heads(name: str, x: Array) -> Array:
+            projected = Dense(width, name=f"attention.{name}")(x)
+            return projected.reshape(*x.shape[:2], width // HEAD_WIDTH, HEAD_WIDTH).swapaxes(1, 2)
+
+        scores = heads("query", asking) @ heads("key", tokens).swapaxes(2, 3)
+        shares = jax.nn.softmax(scores.astype(jnp.float32) / math.sqrt(HEAD_WIDTH))
+        mixed = shares.astype(tokens.dtype) @ heads("value", tokens)
+        return Dense(width, name="output.dense")(mixed.swapaxes(1, 2).reshape(asking.shape))
 
 
 class Layer(nn.Module):
     gated: bool
+    class_token_only: bool  # All that the last layer need compute, at a sixth of the cost.
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        width = x.shape[-1]
+        width, kept = x.shape[-1], slice(1 if self.class_token_only else None)
 
         def scaled(y: Array, number: int) -> Array:
             scale = self.param(f"layer_scale{number}.lambda1", nn.initializers.ones, (width,))
             return scale.astype(y.dtype) * y
 
-        x += scaled(Attention(name="attention")(_norm(x, "norm1")), 1)
+        y = _norm(x, "norm1")
+        x = x[:, kept] + scaled(Attention(name="attention")(y[:, kept], y), 1)
         y = _norm(x, "norm2")
         if self.gated:
             hidden = 8 * math.ceil(8 * width // 3 / 8)
@@ -101,11 +103,9 @@ class DinoV2:
     def blocks(self, mode: Mode) -> list[Block]:
         def layer(index: int) -> Block:
             def block(x: Array) -> Array:
-                x = Layer(self.gated, name=f"encoder.layer.{index}")(x)
-                if index < self.depth - 1:
-                    return x
-                x = _norm(x, "layernorm")
-                return jnp.concatenate([x[:, 0], x[:, 1:].mean(axis=1)], axis=-1)
+                last = index == self.depth - 1
+                x = Layer(self.gated, last, name=f"encoder.layer.{index}")(x)
+                return _norm(x[:, 0], "layernorm") if last else x
 
             return block
 

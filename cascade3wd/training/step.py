@@ -92,8 +92,8 @@ def train_step(
     step_key = jax.random.fold_in(jax.random.wrap_key_data(task.key), state.step)
     keys = jax.vmap(lambda place: jax.random.split(jax.random.fold_in(step_key, place)))(places)
     if not top.spec.frozen_blocks:
-        options = {"flip": recipe.flip, "shift": recipe.shift, "erase": recipe.erase}
-        inputs = jax.vmap(functools.partial(augment, **options))(keys[:, 0], inputs)  # type: ignore[arg-type]
+        vary = functools.partial(augment, flip=recipe.flip, shift=recipe.shift, erase=recipe.erase)
+        inputs = jax.vmap(vary)(keys[:, 0], inputs)
 
     def loss_of(params: Any) -> tuple[Array, Variables]:
         variables = state.variables | {"params": params}

@@ -76,7 +76,7 @@ def test_grouping_finds_its_own_count_above_a_floor_of_confusion():
 
 @pytest.mark.parametrize("seed", range(5))
 def test_gate_merge_and_table_are_equations_2_to_4(seed):
-    opinions, labels, groups = problem(seed)
+    opinions, labels, groups = problem(seed, images=600)
     repairs, breaks = np.zeros((2, 7))
     delays, merges = (
         gate.delays(opinions.base, groups, 0.2),

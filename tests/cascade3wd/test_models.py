@@ -8,6 +8,7 @@ import pytest
 import safetensors.numpy
 
 from cascade3wd.models import network, ops, pretrained, vit
+from cascade3wd.models.layers import DEVICES
 from cascade3wd.models.network import Spec, Top
 from cascade3wd.models.pth import read_pth
 from configs import rules
@@ -106,9 +107,10 @@ def assert_same_with_gradients(fast, plain, *arguments):
         ((5, 5, 1, 6), 2, (2, 2)),
     ],
 )
-def test_convolutions_match_the_plain_form(kernel, stride, padding):
+@pytest.mark.parametrize("shape", [(2, 9, 8, 6), (2, 5, 4, 6)])
+def test_convolutions_match_the_plain_form(shape, kernel, stride, padding):
     generator = np.random.default_rng(0)
-    x, kernel = (generator.standard_normal(shape, np.float32) for shape in ((2, 9, 8, 6), kernel))
+    x, kernel = (generator.standard_normal(shape, np.float32) for shape in (shape, kernel))
     with jax.default_matmul_precision("highest"):
         assert_same_with_gradients(
             lambda x, k: ops.conv(x, k, stride, padding),
@@ -143,16 +145,13 @@ def test_auxiliary_heads_speak_only_in_training():
     spec = Spec("googlenet", (32, 32), classes=3, width=0.1, auxiliary_heads=True)
 
     def auxiliary(keys):
-        def apply(variables):
-            return (
-                Top(spec)
-                .apply(variables, noisy_photos(32, 32), keys, mutable=True)[1]
-                .get("auxiliary")
-            )
+        def apply(pixels, variables):
+            return Top(spec).apply(variables, pixels, keys, mutable=True)[1].get("auxiliary")
 
-        return [
-            leaf.shape
-            for leaf in jax.tree.leaves(jax.eval_shape(apply, network.outline(spec)[0].top))
-        ]
+        on_one_device = jax.vmap(apply, (0, None), axis_name=DEVICES)
+        logits = jax.eval_shape(
+            on_one_device, noisy_photos(32, 32)[None], network.outline(spec)[0].top
+        )
+        return [leaf.shape[1:] for leaf in jax.tree.leaves(logits)]
 
     assert auxiliary(jax.random.split(KEY)) == [(2, 3), (2, 3)] and auxiliary(None) == []

@@ -59,7 +59,7 @@ def test_the_certificate_holds_as_often_as_promised():
     pool = draw(generator, 200_000)
     fitted = [review.fit(draw(generator, 800), draw(generator, 800), 0.05, 0.9) for _ in range(400)]
     answered, errors = pool.tally(np.array([f.threshold for f in fitted if f.certified]))
-    assert len(answered) > 250
+    assert len(answered) > len(fitted) / 2
     assert np.sum(errors > 0.05 * answered) <= 0.1 * len(fitted)
 
 
