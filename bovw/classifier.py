@@ -1,0 +1,29 @@
+"""A trained bag of visual words, restored from a run folder or an export."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from bovw.model import Model, Settings
+from workbench import runtime
+from workbench.classifier import Answers, Classifier
+from workbench.run import Run
+
+
+class BovwClassifier(Classifier):
+    def __init__(self, run: Run) -> None:
+        run.require_method("bovw")
+        self.classes, self.sizes = run.classes, [run.config.size]
+        self.model = Model.load(run.finished("model") / "model.npz", Settings.of(run.config))
+
+    def classify(self, pixels: Sequence[np.ndarray]) -> Answers:
+        return Answers(self.model.probabilities(pixels[0]), np.full(len(pixels[0]), "accept"))
+
+
+def load(workdir: str | os.PathLike[str]) -> BovwClassifier:
+    """Restores the model in a run folder or an export."""
+    run = Run(Path(workdir).expanduser())
+    runtime.configure(run.cache.folder, deterministic=run.config.deterministic)
+    return BovwClassifier(run)

@@ -1,0 +1,88 @@
+"""The bag of visual words as a scikit-learn classifier."""
+
+from collections.abc import Iterable
+from typing import Any, Self
+
+import jax
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
+
+import configs
+from bovw import model
+from workbench.data import decode, prefetch
+from workbench.data.decode import Photo
+from workbench.errors import UserError
+
+_PRESET = configs.load("bovw")
+
+
+class BagOfWords(ClassifierMixin, BaseEstimator):
+    """Classifies photos, given as paths, PIL images or uint8 arrays of any size.
+
+    The parameters are the settings of the preset `bovw`, which docs/bovw.md describes. For the
+    paper's model, pass `encoding="histogram", words=1000`.
+    """
+
+    def __init__(
+        self,
+        *,
+        size: tuple[int, int] = _PRESET.size,
+        encoding: str = _PRESET.encoding,
+        words: int = _PRESET.words,
+        mirror: bool = _PRESET.mirror,
+        landmarks: int = _PRESET.landmarks,
+        detector: str = _PRESET.detector,
+        wavelet: str = _PRESET.wavelet,
+        pooling: str = _PRESET.pooling,
+        colour_weights: tuple[float, ...] = _PRESET.colour_weights,
+        random_state: int = _PRESET.seed,
+    ) -> None:
+        self.size = size
+        self.encoding = encoding
+        self.words = words
+        self.mirror = mirror
+        self.landmarks = landmarks
+        self.detector = detector
+        self.wavelet = wavelet
+        self.pooling = pooling
+        self.colour_weights = colour_weights
+        self.random_state = random_state
+
+    def fit(self, X: Iterable[Photo], y: Any) -> Self:
+        parameters, config = self.get_params(), configs.load("bovw")
+        config.update(seed=parameters.pop("random_state"), **parameters)
+        configs.check(config)
+        images, y = self._decode(X), column_or_1d(y)
+        check_consistent_length(images, y)
+        check_classification_targets(y)
+        classes, labels = np.unique(y, return_inverse=True)
+        if len(classes) < 2:
+            raise UserError(f"Training needs at least two classes, and y has {len(classes)}.")
+        key, settings = jax.random.key(config.seed), model.Settings.of(config)
+        self.model_ = model.fit(key, settings, images, np.arange(len(images)), labels)
+        self.classes_ = classes
+        return self
+
+    def predict_proba(self, X: Iterable[Photo]) -> np.ndarray:
+        check_is_fitted(self)
+        parts = [
+            self.model_.probabilities(self._decode(some))
+            for some in prefetch.chunks(X, model.CHUNK)
+        ]
+        return np.concatenate([np.empty((0, len(self.classes_))), *parts])
+
+    def predict(self, X: Iterable[Photo]) -> np.ndarray:
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+    def _decode(self, photos: Iterable[Photo]) -> np.ndarray:
+        def read(photo: Photo) -> np.ndarray:
+            image = decode.attempt(photo, [self.size])
+            if isinstance(image, str):
+                name = "an array" if isinstance(photo, np.ndarray | bytes) else photo
+                raise UserError(f"Cannot read {name}: {image}.")
+            return image.pixels[0]
+
+        return np.array([*prefetch.threaded(read, photos)])

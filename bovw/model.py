@@ -1,0 +1,157 @@
+"""The stages of both presets on decoded images: encode, compare with landmarks, score."""
+
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from flax import traverse_util
+
+from bovw import regions, ridge, svm
+from bovw.channels import Channels
+from bovw.fisher import Mixture
+from bovw.histograms import Vocabulary
+from bovw.machine import Machine
+from workbench import files, progress
+from workbench.data.splits import stratified_sample
+from workbench.errors import UserError
+
+CHUNK = 512
+VOCABULARY_IMAGES = 256
+BLEND_IMAGES = 400
+MAX_SVM_IMAGES = 10_000
+
+
+class Settings(NamedTuple):
+    encoding: str
+    words: int
+    mirror: bool
+    landmarks: int
+    detector: str
+    wavelet: str
+    pooling: str
+    colour_weights: tuple[float, ...]
+
+    @classmethod
+    def of(cls, config: Any) -> "Settings":
+        return cls(*(config[name] for name in cls._fields))
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    settings: Settings
+    encoder: Channels | Vocabulary
+    machine: Machine
+
+    def scores(self, images: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        rows = np.arange(len(images)) if rows is None else rows
+        landmarks = self.machine.landmarks.astype(np.float32)
+        parts = []
+        for start in range(0, len(rows), CHUNK):
+            batch = images[rows[start : start + CHUNK]]
+            if isinstance(self.encoder, Channels):
+                kernels = self.encoder.kernels(self.encoder.encode(batch), landmarks)
+            else:
+                encoded = self.encoder.encode(_regions(batch, self.settings), self.settings.pooling)
+                kernels = svm.intersection(encoded, landmarks)[None]
+            parts.append(self.machine.scores(np.tensordot(self.machine.weights, kernels, 1)))
+        return np.concatenate(parts)
+
+    def probabilities(self, images: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+        return self.machine.probabilities(self.scores(images, rows))
+
+    def calibrated(self, images: np.ndarray, rows: np.ndarray, labels: np.ndarray) -> "Model":
+        """Recalibrated on other images, which bursts of similar training photos cannot flatter."""
+        return dataclasses.replace(
+            self, machine=self.machine.calibrated(self.scores(images, rows), labels)
+        )
+
+    def save(self, path: Path) -> None:
+        def named(value: object) -> object:
+            fields = getattr(value, "_asdict", None)
+            return {name: named(inner) for name, inner in fields().items()} if fields else value
+
+        tree = {"encoder": named(self.encoder), "machine": named(self.machine)}
+        files.write_arrays(path, traverse_util.flatten_dict(tree, sep="."))
+
+    @classmethod
+    def load(cls, path: Path, settings: Settings) -> "Model":
+        tree = traverse_util.unflatten_dict(files.read_arrays(path), sep=".")
+        encoder: Channels | Vocabulary
+        if settings.encoding == "fisher":
+            encoder = Channels(
+                **{name: Mixture(**parts) for name, parts in tree["encoder"].items()}
+            )
+        else:
+            encoder = Vocabulary(**tree["encoder"])
+        return cls(settings, encoder, Machine(**tree["machine"]))
+
+
+def fit(
+    key: jax.Array, settings: Settings, images: np.ndarray, rows: np.ndarray, labels: np.ndarray
+) -> Model:
+    """Fits on `images[rows]`, whose labels count from 0 without a gap."""
+    fit_stages = _fit_fisher if settings.encoding == "fisher" else _fit_histograms
+    return Model(settings, *fit_stages(key, settings, images, rows, labels))
+
+
+def _regions(images: np.ndarray, settings: Settings) -> regions.Regions:
+    return regions.extract(images, settings.detector, settings.wavelet)
+
+
+def _fit_histograms(
+    key: jax.Array, settings: Settings, images: np.ndarray, rows: np.ndarray, labels: np.ndarray
+) -> tuple[Vocabulary, Machine]:
+    if len(rows) > MAX_SVM_IMAGES:
+        raise UserError(
+            f"The paper's SVM takes at most {MAX_SVM_IMAGES:,} training images, not {len(rows):,}. "
+            "Use the preset bovw, which has no such limit."
+        )
+    extracted = _regions(images[rows], settings)
+    vocabulary = Vocabulary.fit(key, extracted, labels, settings.words, settings.colour_weights)
+    encoded = vocabulary.encode(extracted, settings.pooling)
+    fitted = svm.fit(svm.intersection(encoded, encoded), labels, labels.max() + 1)
+    machine = Machine(encoded, np.ones(1), fitted.coefficients, fitted.bias, svm.SHARPNESS)
+    return vocabulary, machine.calibrated(fitted.held_out_scores, labels)
+
+
+def _fit_fisher(
+    key: jax.Array, settings: Settings, images: np.ndarray, rows: np.ndarray, labels: np.ndarray
+) -> tuple[Channels, Machine]:
+    seed, views = int(jax.random.key_data(key)[-1]), 1 + settings.mirror
+    priors = np.bincount(labels) / len(labels)
+
+    def in_every_view(some: np.ndarray) -> np.ndarray:
+        batch = images[rows[some]]
+        return np.concatenate([batch, batch[:, :, ::-1]][:views])
+
+    def targets(some: np.ndarray) -> np.ndarray:
+        return np.tile((labels[some, None] == np.arange(len(priors))) - priors, (views, 1))
+
+    vocabulary_sample = stratified_sample(labels, VOCABULARY_IMAGES // views, seed)
+    channels = Channels.fit(key, in_every_view(vocabulary_sample), settings.words)
+
+    chosen = stratified_sample(labels, max(settings.landmarks, len(priors)), seed)
+    stored = channels.encode(in_every_view(chosen)).astype(np.float16)
+    landmarks = stored.astype(np.float32)
+    kernels = channels.kernels(landmarks, landmarks)
+    few = stratified_sample(labels[chosen], BLEND_IMAGES, seed)
+    few_views = np.concatenate([few + view * len(chosen) for view in range(views)])
+    blend = ridge.choose_blend(kernels[:, few_views][..., few_views], targets(chosen[few]), views)
+
+    def others() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        rest = np.setdiff1d(np.arange(len(rows)), chosen)
+        with progress.bar("Encoding", len(rest)) as bar:
+            for start in range(0, len(rest), CHUNK):
+                some = rest[start : start + CHUNK]
+                encoded = channels.encode(in_every_view(some))
+                yield np.tensordot(blend, channels.kernels(encoded, landmarks), 1), targets(some)
+                bar.update(len(some))
+
+    coefficients, held_out = ridge.solve(
+        np.tensordot(blend, kernels, 1), targets(chosen), views, others()
+    )
+    machine = Machine(stored, blend, coefficients, priors, ridge.SHARPNESS)
+    return channels, machine.calibrated(held_out + priors, labels[chosen])
