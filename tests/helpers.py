@@ -18,11 +18,11 @@ FIXTURES = ROOT / "tests/fixtures"
 # The smallest cascade that still has every stage.
 TINY = [
     "--config=demo",
-    "--config.base.width=0.05",
-    "--config.base.size=12,12",
-    "--config.base.train.epochs=6",
+    "--config.base.width=0.125",
+    "--config.base.size=16,16",
+    "--config.base.train.epochs=15",
     "--config.base.train.batch_size=16",
-    "--config.base.train.learning_rate=0.01",
+    "--config.base.train.learning_rate=0.005",
     "--config.groups.count=2",
     "--config.experts.train.epochs=6",
     "--config.experts.train.batch_size=16",

@@ -1,0 +1,137 @@
+"""The preset `cascade` beside a full timm fine-tune, from files to predictions.
+
+python -m benchmarks.cascade_vs_timm DATA_FOLDER RUNS_FOLDER [--peer-python PYTHON]
+
+Each seed is a run folder in RUNS_FOLDER, and finished ones are kept. The first is timed, with cold
+caches; the others share its cache. Time nothing else on the machine meanwhile.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.common import ROOT, SOURCES, launch, results, timed
+from cascade3wd import review
+from cascade3wd.decisions import Decisions, tuning_part
+from cascade3wd.evaluation import stored
+from workbench import metrics
+from workbench.run import Run
+from workbench.tables import Table
+
+TIMM = {
+    "myntra37": ["--size", 128, 96, "--batch", 64, "--epochs", 4],
+    "clothing": ["--size", 224, 224, "--batch", 32, "--epochs", 5],
+}
+DRAWS = 200
+
+
+def mistakes(run: Run) -> dict[str, np.ndarray]:
+    """Which test images each deterministic row gets wrong."""
+    decisions, test = Decisions.load(run.finished("decisions"), run.config), stored(run, "test")
+    return {
+        name: Decisions(decisions.policies, name, decisions.seed).sample(test).wrong
+        for name in ("base", "confidence", "ensemble", "expert_alone", "cascade")
+    }
+
+
+def comparison(name: str, runs: list[Run]) -> Table:
+    variants, wrong = [results(run.path)["variants"] for run in runs], [*map(mistakes, runs)]
+
+    def mean(variant: str, figure: str) -> float:
+        return float(np.mean([each[variant][figure] for each in variants]))
+
+    def lead(variant: str) -> metrics.Interval:
+        if variant not in wrong[0]:
+            return metrics.Interval(
+                mean(variant, "top1_error") - mean("cascade", "top1_error"), None, None
+            )
+        return metrics.paired_gain(
+            *(np.mean([w[v] for w in wrong], axis=0) for v in (variant, "cascade"))
+        )
+
+    rows = [
+        {
+            "variant": variant,
+            "error": mean(variant, "top1_error"),
+            "spread": metrics.spread(np.array([each[variant]["top1_error"] for each in variants])),
+            "deferred": mean(variant, "deferred"),
+            "million_multiply_adds": round(mean(variant, "multiply_adds") / 1e6),
+            **lead(variant).named("cascade_lead"),
+        }
+        for variant in variants[0]
+    ]
+    return Table(
+        f"{name}: mean of {len(runs)} seeds; the intervals are paired over test images", rows
+    )
+
+
+def check_certificate(run: Run) -> None:
+    """Redraws the certifying images from a pool of all that were not tuned on."""
+    decisions, target = Decisions.load(run.finished("decisions"), run.config), run.config.review
+    validation = stored(run, "validation")
+    is_tuning = tuning_part(run.config, len(validation.labels))
+    tuning, held, test = map(
+        decisions.sample,
+        (validation.take(is_tuning), validation.take(~is_tuning), stored(run, "test")),
+    )
+    pool, generator = (
+        review.Sample(*map(np.concatenate, zip(held, test, strict=True))),
+        np.random.default_rng(0),
+    )
+    draws = generator.integers(len(pool.scores), size=(DRAWS, len(held.scores)))
+    fitted = [
+        review.fit(
+            tuning,
+            review.Sample(pool.scores[d], pool.wrong[d]),
+            target.max_error,
+            target.confidence,
+        )
+        for d in draws
+    ]
+    answered, errors = pool.tally(np.array([f.threshold for f in fitted]))
+    print(
+        f"{run.path.name}: {results(run.path)['review']}\n  Of {DRAWS} draws, "
+        f"{sum(f.certified for f in fitted)} certify, and {np.sum(errors <= target.max_error * answered)} "
+        f"keep the target on the pool of {len(pool.scores):,}."
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("runs", type=Path)
+    parser.add_argument("--peer-python", help="the peers' Python; without it, timm is left out")
+    parser.add_argument("--sets", nargs="+", choices=TIMM, default=list(TIMM))
+    parser.add_argument("--seeds", type=int, default=3)
+    args = parser.parse_args()
+    for name in args.sets:
+        source, runs = (
+            args.data / SOURCES[name],
+            [Run(args.runs / f"{name}_{seed}") for seed in range(args.seeds)],
+        )
+        if args.peer_python:
+            seconds, printed = timed(
+                args.peer_python, ROOT / "benchmarks/peers/timm_finetune.py", source, *TIMM[name]
+            )
+            print(f"{name}, timm: {json.loads(printed)}, {seconds:.0f} s with start-up")
+        for seed, run in enumerate(runs):
+            if not (run.path / "report.html").exists():
+                flags = [
+                    f"--config.seed={seed}",
+                    f"--data={source}",
+                    f"--cache_dir={args.runs}/cache_{name}",
+                ]
+                seconds = launch("--config=cascade", *flags, f"--workdir={run.path}")
+                print(
+                    f"{name}, seed {seed}: {seconds:.0f} s, {'warm' if seed else 'cold'}",
+                    flush=True,
+                )
+        comparison(name, runs).show()
+        for run in runs:
+            check_certificate(run)
+
+
+if __name__ == "__main__":
+    main()

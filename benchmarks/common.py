@@ -1,0 +1,40 @@
+"""What the benchmarks share: the data sets, timed commands, and manifests."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+SOURCES = {"amazon10": "amazon10", "clothing": "clothing", "myntra37": "myntra37/labels.csv"}
+# Where these are set, NumPy and scikit-learn run slow kernels.
+ENVIRONMENT = {
+    k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+}
+
+
+def timed(*command: object) -> tuple[float, str]:
+    """The seconds that a whole process takes, and what it prints."""
+    start = time.perf_counter()
+    done = subprocess.run(
+        [*map(str, command)], env=ENVIRONMENT, stdout=subprocess.PIPE, text=True, check=True
+    )
+    return time.perf_counter() - start, done.stdout
+
+
+def launch(*flags: object) -> float:
+    return timed(sys.executable, ROOT / "launch.py", *flags)[0]
+
+
+def results(workdir: Path) -> dict:
+    return json.loads((workdir / "results.json").read_text())
+
+
+def write_manifest(path: Path, rows: Iterable[Iterable[object]]) -> Path:
+    with path.open("w", newline="") as file:
+        csv.writer(file).writerows([("path", "label", "split"), *rows])
+    return path

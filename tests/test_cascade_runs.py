@@ -1,0 +1,243 @@
+"""The cascade from files to results, with real networks and checkpoints."""
+
+import logging
+import os
+import shutil
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+import cascade3wd
+from cascade3wd.model import Model
+from cascade3wd.models import pretrained
+from cascade3wd.observations import Observations
+from tests.helpers import ROOT, TINY, read_csv, results, run, write_photos
+from workbench import files
+from workbench.data import decode
+from workbench.errors import UserError
+
+
+@pytest.fixture(scope="module")
+def trained(photos, tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("run")
+    run(*TINY, f"--data={photos}", f"--workdir={workdir}")
+    return workdir
+
+
+def fitted(workdir):
+    """Every number that training produced."""
+    cascade = cascade3wd.load(workdir)
+    weights = [model.weights for model in (cascade.base, *cascade.experts.models.values())]
+    decisions = (workdir / "decisions/decisions.json").read_bytes()
+    return files.fingerprint(*jax.tree.leaves(weights), cascade.experts.groups, decisions)
+
+
+def test_a_run_learns_and_writes_the_papers_tables(trained):
+    found = results(trained)
+    assert found["test"]["top1_error"] < 50  # Chance is 75.
+    assert [row["classes"] for row in found["tables"]["groups"]] == [
+        "Coat, Pullover",
+        "Sandal, Sneaker",
+    ]
+    assert [row["threshold"] for row in found["tables"]["thresholds"]] == [0.25, 0.3, 0.4]
+    assert "raised to 0.25" in found["remarks"][-1]
+    for name in ("groups", "flips", "crl", "thresholds"):
+        assert len(read_csv(trained / f"tables/{name}.csv")) == len(found["tables"][name])
+        assert r"\toprule" in (trained / f"tables/{name}.tex").read_text()
+    net = sum(row["repairs"] - row["breaks"] for row in found["tables"]["flips"])
+    assert found["variants"]["3wd"]["gain"] == pytest.approx(100 * net / 60, abs=1e-3)
+    assert list(trained.glob("base/tensorboard/events.*"))
+
+
+def test_one_seed_repeats_exactly_and_another_does_not(trained, photos, tmp_path):
+    for seed in (0, 1):
+        flags = [
+            f"--config.seed={seed}",
+            f"--cache_dir={tmp_path}/cache",
+            f"--workdir={tmp_path}/{seed}",
+        ]
+        run(*TINY, f"--data={photos}", *flags)
+    same, other = ((tmp_path / f"{seed}/results.json").read_bytes() for seed in (0, 1))
+    assert other != same == (trained / "results.json").read_bytes()
+
+
+@pytest.mark.parametrize("from_images", [False, True])
+def test_evaluate_repeats_the_results(trained, photos, tmp_path, from_images):
+    run(
+        "--mode=evaluate",
+        f"--workdir={trained}",
+        f"--output={tmp_path}",
+        *[f"--data={photos}"] * from_images,
+    )
+    assert (tmp_path / "results.json").read_bytes() == (trained / "results.json").read_bytes()
+
+
+def test_evaluate_takes_other_trials_and_leaves_the_run_alone(trained, tmp_path):
+    before = {path: path.stat().st_mtime_ns for path in trained.rglob("*")}
+    flags = ["--config.trials.count=3", "--config.trials.seed=5", "--config.trials.thresholds=0.35"]
+    run("--mode=evaluate", f"--workdir={trained}", f"--output={tmp_path}", *flags)
+    assert [
+        row["trial"] for row in read_csv(tmp_path / "trials.csv") if row["variant"] == "crl at 0.35"
+    ] == [*"012"]
+    with pytest.raises(UserError, match="is a run folder"):
+        run("--mode=evaluate", f"--workdir={trained}", f"--output={trained}", *flags)
+    assert before == {path: path.stat().st_mtime_ns for path in trained.rglob("*")}
+
+
+def test_reuse_trains_the_base_once_and_a_group_of_one_needs_no_expert(trained, photos, tmp_path):
+    run(
+        *TINY,
+        "--config.groups.count=3",
+        f"--data={photos}",
+        f"--workdir={tmp_path}",
+        f"--reuse={trained}",
+    )
+    assert (tmp_path / "base/done.json").read_bytes() == (trained / "base/done.json").read_bytes()
+    assert sorted(row["expert_error"] is None for row in results(tmp_path)["tables"]["groups"]) == [
+        False,
+        True,
+        True,
+    ]
+    assert len(list(tmp_path.glob("experts/*"))) == 1
+
+
+def test_shuffled_test_labels_change_nothing_that_was_fitted(trained, photos, tmp_path):
+    rows = read_csv(trained / "data/splits.csv")
+    test = [row for row in rows if row["split"] == "test"]
+    for row, label in zip(
+        test, np.random.default_rng(0).permutation([r["label"] for r in test]), strict=True
+    ):
+        row["label"] = label
+    lines = [f"{photos}/{row['path']},{row['label']},{row['split']}" for row in rows]
+    (tmp_path / "shuffled.csv").write_text("\n".join(["path,label,split", *lines]))
+    run(*TINY, f"--data={tmp_path}/shuffled.csv", f"--workdir={tmp_path}/run")
+    assert fitted(tmp_path / "run") == fitted(trained)
+    assert results(tmp_path / "run")["test"] != results(trained)["test"]
+
+
+def test_changed_data_is_refused_by_name(trained, photos, tmp_path):
+    (shutil.copytree(photos, tmp_path / "data") / "train/Coat/3.png").unlink()
+    with pytest.raises(UserError, match=r"Removed: train/Coat/3\.png"):
+        run(*TINY, f"--data={tmp_path}/data", f"--workdir={trained}")
+
+
+def test_13_images_score_the_same_at_any_batch(trained, photos):
+    base = Model.load(trained / "base")
+    pixels = np.stack(
+        [
+            decode.decode(p, [base.spec.size]).pixels[0]
+            for p in sorted(photos.rglob("*.png"))[::23][:13]
+        ]
+    )
+    one, four, many = (base.from_features(pixels, np.arange(13), size) for size in (1, 4, 32))
+    assert one.shape == (13, 1, 4) and len(np.unique(one[:, 0, 0])) == 13
+    np.testing.assert_allclose(one, four, atol=1e-5)
+    np.testing.assert_allclose(one, many, atol=1e-5)
+
+
+def test_predict_gives_the_reported_error(trained, photos, tmp_path):
+    run(
+        "--mode=predict",
+        f"--workdir={trained}",
+        f"--data={photos}/test",
+        f"--output={tmp_path}/out.csv",
+    )
+    wrong = [row["label"] != row["path"].split("/")[0] for row in read_csv(tmp_path / "out.csv")]
+    assert 100 * np.mean(wrong) == pytest.approx(results(trained)["test"]["top1_error"], abs=1e-3)
+
+
+def test_an_expert_sees_only_deferred_images_and_no_count_compiles_anew(
+    trained, photos, monkeypatch, caplog
+):
+    cascade, paths = cascade3wd.load(trained), sorted(photos.glob("test/*/*.png"))
+    object.__setattr__(cascade.decisions, "chosen", "3wd")
+    cascade.predict(paths)
+    seen, original = [], Model.from_pixels
+
+    def counting(model, pixels, rows):
+        seen.append(len(rows) * (model is not cascade.base))
+        return original(model, pixels, rows)
+
+    monkeypatch.setattr(Model, "from_pixels", counting)
+    with jax.log_compiles(), caplog.at_level(logging.WARNING):
+        decisions = [p.decision for count in (1, 37) for p in cascade.predict(paths[:count])]
+    assert 0 < sum(seen) == decisions.count("expert") < len(decisions)
+    assert "Compiling" not in caplog.text
+
+
+def test_an_exported_network_runs_at_any_batch(trained, photos, tmp_path):
+    run("--mode=export", f"--workdir={trained}", f"--output={tmp_path}/export")
+    program = jax.export.deserialize(
+        bytearray((tmp_path / "export/base/network.jaxexport").read_bytes())
+    )
+    pixels = np.stack(
+        [decode.decode(p, [(16, 16)]).pixels[0] for p in sorted(photos.glob("test/*/*.png"))[:5]]
+    )
+    expected = Observations.load(trained / "probabilities/test.npz").opinions.base
+    for count in (1, 5):
+        np.testing.assert_allclose(program.call(pixels[:count])[:, 0], expected[:count], atol=1e-5)
+
+
+def test_a_diverging_loss_stops_with_a_message(photos, tmp_path):
+    with pytest.raises(UserError, match="stopped being finite"):
+        run(
+            *TINY,
+            "--config.base.train.learning_rate=1e30",
+            f"--data={photos}",
+            f"--workdir={tmp_path}",
+        )
+
+
+def test_a_tfds_data_set_of_two_classes_trains(tmp_path, monkeypatch):
+    root = write_photos(tmp_path / "photos", 30, {"Bag": "Bag", "Trouser": "Trouser"})
+    environment = os.environ | {"TFDS_DATA_DIR": str(tmp_path / "tfds")}
+    subprocess.run(
+        [sys.executable, ROOT / "tests/prepare_tfds.py", root], env=environment, check=True
+    )
+    monkeypatch.setattr("tensorflow_datasets.core.constants.DATA_DIR", environment["TFDS_DATA_DIR"])
+    monkeypatch.setenv("TFDS_DATA_DIR", environment["TFDS_DATA_DIR"])
+    run(*TINY, "--config.groups.count=1", "--data=tfds:shop_photos", f"--workdir={tmp_path}/run")
+    found = results(tmp_path / "run")
+    assert [(row["class"], row["images"]) for row in found["tables"]["classes"]] == [
+        ("Bag", 3),
+        ("Trouser", 3),
+    ]
+    assert found["test"]["top1_error"] < 20
+
+
+def test_the_default_cascade_keeps_its_trunks_frozen_and_reviews(photos, tmp_path):
+    small = [
+        "--config.base.size=64,64",
+        "--config.experts.network.size=28,28",
+        "--config.base.train.epochs=5",
+        "--config.experts.train.epochs=5",
+    ]
+    try:
+        run("--config=cascade", *small, f"--data={photos}", f"--workdir={tmp_path}/run")
+    except UserError as error:
+        if "Hugging Face" not in str(error):
+            raise
+        pytest.skip(str(error))
+    found, cascade = results(tmp_path / "run"), cascade3wd.load(tmp_path / "run")
+    assert list(found["variants"]) == [
+        "base",
+        "3wd",
+        "crl",
+        "confidence",
+        "ensemble",
+        "expert_alone",
+        "cascade",
+    ]
+    assert found["test"]["top1_error"] == found["variants"]["cascade"]["top1_error"] < 35
+    assert not found["review"]["certified"] and "only an estimate" in found["remarks"][0]
+
+    tensors = pretrained.read(pretrained.locate("mobilenet_v3", "hub"))
+    stem = cascade.base.weights.trunk["batch_stats"]["bn1"]
+    assert (stem["mean"] == tensors["bn1.running_mean"]).all()
+    decisions = [p.decision for p in cascade.predict(sorted(photos.glob("test/*/*.png")))]
+    assert 100 * np.mean(np.array(decisions) != "review") == pytest.approx(
+        found["review"]["answered"], abs=1e-3
+    )

@@ -1,0 +1,135 @@
+"""Real processes: killed, resumed, moved, and spread over devices and hosts."""
+
+import shutil
+import signal
+import subprocess
+import time
+
+import jax
+import numpy as np
+import pytest
+
+from cascade3wd.model import Model
+from tests.helpers import TINY, read_csv, run, start
+from workbench import files
+
+EAGER = "--checkpoint_seconds=0"
+
+
+@pytest.fixture(scope="module")
+def flags(photos):
+    return [*TINY, f"--data={photos}"]
+
+
+@pytest.fixture(scope="module")
+def uninterrupted(flags, tmp_path_factory):
+    workdir = tmp_path_factory.mktemp("run")
+    run(*flags, f"--workdir={workdir}")
+    return workdir
+
+
+def wait_for(folder, pattern, process):
+    deadline = time.monotonic() + 300
+    while not list(folder.glob(pattern)):
+        assert process.poll() is None, process.communicate()[1]
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def weights(workdir):
+    stages = sorted(path.parent for path in workdir.rglob("network.json"))
+    return jax.tree.leaves([Model.load(stage).weights for stage in stages])
+
+
+def assert_same_start(workdir, reference):
+    """Rounding differences grow as training goes on, so the comparison is of the first steps."""
+    ours, theirs = (
+        files.read_arrays(path / "base/curves.npz")["loss"][:5] for path in (workdir, reference)
+    )
+    assert np.ptp(theirs) > 0.01
+    np.testing.assert_allclose(ours, theirs, rtol=1e-4)
+
+
+def test_a_run_killed_again_and_again_ends_as_if_never_touched(flags, uninterrupted, tmp_path):
+    command = [*flags, EAGER, f"--workdir={tmp_path}"]
+    moments = [
+        ("base/progress/10", signal.SIGKILL),
+        ("base/progress/[3-5]0*tmp*", signal.SIGKILL),  # In the middle of a save.
+        ("experts/group_1/progress/10", signal.SIGKILL),
+    ]
+    for pattern, number in moments:
+        process = start(*command)
+        wait_for(tmp_path, pattern, process)
+        process.send_signal(number)
+        process.communicate()
+        assert not (tmp_path / pattern.split("/progress")[0] / "done.json").exists()
+    run(*command)
+    assert (tmp_path / "results.json").read_bytes() == (uninterrupted / "results.json").read_bytes()
+    assert files.fingerprint(*weights(tmp_path)) == files.fingerprint(*weights(uninterrupted))
+
+
+def test_four_devices_match_one_and_a_moved_run_goes_on_with_one(
+    flags, uninterrupted, photos, tmp_path
+):
+    process = start(*flags, "--workdir=here", devices=4, cwd=tmp_path)
+    wait_for(tmp_path, "here/base/tensorboard/events*", process)
+    time.sleep(0.5)
+    process.terminate()
+    assert "saved a checkpoint" in process.communicate()[1] and process.returncode == 143
+
+    moved = (tmp_path / "here").rename(tmp_path / "there")
+    assert list(moved.glob("base/progress/*0"))
+    run(*flags, f"--workdir={moved}")
+    assert_same_start(moved, uninterrupted)
+    run(
+        "--mode=predict",
+        f"--workdir={moved}",
+        f"--data={photos}/test",
+        f"--output={tmp_path}/out.csv",
+    )
+    assert (
+        np.mean([row["path"].startswith(row["label"]) for row in read_csv(tmp_path / "out.csv")])
+        > 0.5
+    )
+
+
+@pytest.fixture
+def loopback_only():
+    """A command prefix that enters a network with nothing but loopback, for Gloo to listen on."""
+    script = "hostname localhost && ip link set lo up && echo ready && exec sleep 900"
+    if not (shutil.which("unshare") and shutil.which("ip")):
+        pytest.skip("Needs unshare and ip, to keep the hosts on loopback")
+    with subprocess.Popen(
+        ["unshare", "--map-root-user", "--net", "--uts", "sh", "-c", script], stdout=subprocess.PIPE
+    ) as holder:
+        if not holder.stdout.readline():
+            pytest.skip("This user may not create a network namespace")
+        yield [
+            "nsenter",
+            f"--target={holder.pid}",
+            "--user",
+            "--net",
+            "--uts",
+            "--preserve-credentials",
+        ]
+        holder.kill()
+
+
+def test_two_hosts_match_one_and_outlive_a_kill(flags, uninterrupted, loopback_only, tmp_path):
+    def both(port):
+        cluster = [f"--coordinator=127.0.0.1:{port}", "--process_count=2", "--host_timeout=30"]
+        command = [*flags, EAGER, f"--workdir={tmp_path}", *cluster]
+        return [start(*command, f"--process_id={index}", prefix=loopback_only) for index in (0, 1)]
+
+    first, second = both(7001)
+    wait_for(tmp_path, "base/progress/20", first)
+    second.kill()
+    second.communicate()
+    first.communicate(timeout=120)
+    assert first.returncode != 0
+
+    for process in both(7002):
+        messages = process.communicate(timeout=300)[1]
+        assert process.returncode == 0, messages
+    assert_same_start(tmp_path, uninterrupted)
+    assert (tmp_path / "report.html").exists()

@@ -1,0 +1,85 @@
+"""Mistakes on the command line, and comparing runs."""
+
+import pytest
+
+import configs
+from tests.helpers import ROOT, read_csv, run, start
+from workbench import files, settings
+from workbench.errors import UserError
+from workbench.run import Run
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--config.sead=1"], "Did you mean seed"),
+        (["--config.seed=one"], "takes a value like 0"),
+        (["--config.base.train.learning_rate=nan"], "must be above 0"),
+        (["--config.trials.thresholds=0.1,7"], "each from 0 to 1"),
+        (["--config.base.size=64"], "a height and a width"),
+        (["--config=cascade_paper"], "googlenet-1378be20.pth"),
+        (["--config=cascade_paper", "--config.base.weights=absent.pth"], "absent.pth do not exist"),
+        (["--config=bovw", "--config.wavelet=harr"], "discrete wavelet"),
+        (["--config=casade"], "nor one of demo"),
+        (["--data=absent"], "does not exist"),
+        (["--data="], "needs a value for --data"),
+        (["--data=tfds:absent"], "tfds build absent"),
+        (["--reuse=absent"], "not a run folder"),
+        (["--dta=photos"], "Did you mean: data"),
+        (["photos"], "--data=photos"),
+        (["--output=x.csv"], "does not take --output"),
+        (["--mode=predict", "--workdir=absent"], "needs a value for --data"),
+        (["--mode=evaluate", "--workdir=absent"], "not a run folder"),
+        (["--mode=evaluate", "--workdir=absent", "--config.groups.count=3"], "from the run folder"),
+    ],
+)
+def test_a_mistake_is_refused_and_starts_no_run(flags, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UserError, match=message):
+        run(*flags)
+    assert not list(tmp_path.rglob("*.json"))
+
+
+def test_a_refusal_is_short_and_has_no_traceback(tmp_path):
+    process = start("--config.sead=1", cwd=tmp_path)
+    assert (
+        process.communicate()[1].strip()
+        == "Error: --config.sead is not a setting. Did you mean seed?"
+    )
+    assert process.returncode == 1
+
+
+@pytest.mark.parametrize("name", configs.PRESETS)
+def test_a_preset_is_the_same_by_name_by_file_and_from_json(name, tmp_path):
+    config = configs.load(name)
+    files.write_json(tmp_path / "config.json", config.to_dict())
+    assert config == configs.load(str(ROOT / f"configs/{name}.py"))
+    assert config == settings.from_json(files.read_json(tmp_path / "config.json"))
+
+
+def test_overrides_keep_their_settings_types():
+    typed = {
+        "base.width": "1",
+        "base.size": "(96, 64)",
+        "base.train.flip": "False",
+        "trials.thresholds": "0.2",
+    }
+    values = settings.flatten(settings.override(configs.load("cascade"), typed))
+    assert repr([values[name] for name in typed]) == "[1.0, (96, 64), False, (0.2,)]"
+
+
+def test_compare_averages_runs_that_differ_only_in_seed(tmp_path):
+    for index, (groups, seed, error) in enumerate([(3, 0, 10.0), (3, 1, 12.0), (5, 0, 9.0)]):
+        folder = Run(tmp_path / f"run_{index}")
+        folder.begin(
+            settings.override(
+                configs.load("demo"), {"groups.count": str(groups), "seed": str(seed)}
+            ),
+            ["a", "b"],
+        )
+        files.write_json(folder.path / "results.json", {"test": {"top1_error": error}})
+    run("--mode=compare", *sorted(tmp_path.iterdir()), f"--output={tmp_path}/sweep.csv")
+    assert [list(row.values()) for row in read_csv(tmp_path / "sweep.csv")] == [
+        ["3", "2", "11.0", "-1.7061", "23.7061"],
+        ["5", "1", "9.0", "", ""],
+    ]
