@@ -11,6 +11,8 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 
 import configs
 from bovw import model
+from workbench import runtime
+from workbench.cache import DEFAULT_FOLDER
 from workbench.data import decode, prefetch
 from workbench.data.decode import Photo
 from workbench.errors import UserError
@@ -54,6 +56,7 @@ class BagOfWords(ClassifierMixin, BaseEstimator):
         parameters, config = self.get_params(), configs.load("bovw")
         config.update(seed=parameters.pop("random_state"), **parameters)
         configs.check(config)
+        runtime.configure(DEFAULT_FOLDER, deterministic=config.deterministic)
         images, y = self._decode(X), column_or_1d(y)
         check_consistent_length(images, y)
         check_classification_targets(y)

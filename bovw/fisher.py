@@ -48,11 +48,12 @@ class Mixture(NamedTuple):
         )
         return cls(projection, means, variances, (counts + 1) / (counts + 1).sum())
 
+    @jax.jit
     def encode(
         self, descriptors: Descriptors, positions: Positions
     ) -> Float[Array, "images length"]:
         """How each image would shift the means and variances, rooted and at unit length."""
-        places = jnp.broadcast_to(np.float32(positions), (*descriptors.shape[:2], 2))
+        places = jnp.broadcast_to(positions, (*descriptors.shape[:2], 2))
         points = jnp.concatenate([descriptors @ self.projection, places], axis=-1)
         powers = jnp.concatenate([points, points**2], axis=-1)
         means, variances = self.means, self.variances

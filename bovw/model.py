@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from flax import traverse_util
 
-from bovw import regions, ridge, svm
-from bovw.channels import Channels
+from bovw import channels, regions, ridge, svm
 from bovw.fisher import Mixture
 from bovw.histograms import Vocabulary
 from bovw.machine import Machine
@@ -42,7 +40,7 @@ class Settings(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Model:
     settings: Settings
-    encoder: Channels | Vocabulary
+    encoder: Mixture | Vocabulary
     machine: Machine
 
     def scores(self, images: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
@@ -51,8 +49,10 @@ class Model:
         parts = []
         for start in range(0, len(rows), CHUNK):
             batch = images[rows[start : start + CHUNK]]
-            if isinstance(self.encoder, Channels):
-                kernels = self.encoder.kernels(self.encoder.encode(batch), landmarks)
+            if isinstance(self.encoder, Mixture):
+                kernels = channels.kernels(
+                    self.encoder, channels.encode(self.encoder, batch), landmarks
+                )
             else:
                 encoded = self.encoder.encode(_regions(batch, self.settings), self.settings.pooling)
                 kernels = svm.intersection(encoded, landmarks)[None]
@@ -69,24 +69,14 @@ class Model:
         )
 
     def save(self, path: Path) -> None:
-        def named(value: object) -> object:
-            fields = getattr(value, "_asdict", None)
-            return {name: named(inner) for name, inner in fields().items()} if fields else value
-
-        tree = {"encoder": named(self.encoder), "machine": named(self.machine)}
-        files.write_arrays(path, traverse_util.flatten_dict(tree, sep="."))
+        files.write_arrays(path, self.encoder._asdict() | self.machine._asdict())
 
     @classmethod
     def load(cls, path: Path, settings: Settings) -> "Model":
-        tree = traverse_util.unflatten_dict(files.read_arrays(path), sep=".")
-        encoder: Channels | Vocabulary
-        if settings.encoding == "fisher":
-            encoder = Channels(
-                **{name: Mixture(**parts) for name, parts in tree["encoder"].items()}
-            )
-        else:
-            encoder = Vocabulary(**tree["encoder"])
-        return cls(settings, encoder, Machine(**tree["machine"]))
+        arrays = files.read_arrays(path)
+        machine = Machine(*(arrays.pop(name) for name in Machine._fields))
+        encoder = Mixture(**arrays) if settings.encoding == "fisher" else Vocabulary(**arrays)
+        return cls(settings, encoder, machine)
 
 
 def fit(
@@ -119,7 +109,7 @@ def _fit_histograms(
 
 def _fit_fisher(
     key: jax.Array, settings: Settings, images: np.ndarray, rows: np.ndarray, labels: np.ndarray
-) -> tuple[Channels, Machine]:
+) -> tuple[Mixture, Machine]:
     seed, views = int(jax.random.key_data(key)[-1]), 1 + settings.mirror
     priors = np.bincount(labels) / len(labels)
 
@@ -131,12 +121,12 @@ def _fit_fisher(
         return np.tile((labels[some, None] == np.arange(len(priors))) - priors, (views, 1))
 
     vocabulary_sample = stratified_sample(labels, VOCABULARY_IMAGES // views, seed)
-    channels = Channels.fit(key, in_every_view(vocabulary_sample), settings.words)
+    mixture = channels.fit(key, in_every_view(vocabulary_sample), settings.words)
 
     chosen = stratified_sample(labels, max(settings.landmarks, len(priors)), seed)
-    stored = channels.encode(in_every_view(chosen)).astype(np.float16)
+    stored = channels.encode(mixture, in_every_view(chosen)).astype(np.float16)
     landmarks = stored.astype(np.float32)
-    kernels = channels.kernels(landmarks, landmarks)
+    kernels = channels.kernels(mixture, landmarks, landmarks)
     few = stratified_sample(labels[chosen], BLEND_IMAGES, seed)
     few_views = np.concatenate([few + view * len(chosen) for view in range(views)])
     blend = ridge.choose_blend(kernels[:, few_views][..., few_views], targets(chosen[few]), views)
@@ -146,12 +136,15 @@ def _fit_fisher(
         with progress.bar("Encoding", len(rest)) as bar:
             for start in range(0, len(rest), CHUNK):
                 some = rest[start : start + CHUNK]
-                encoded = channels.encode(in_every_view(some))
-                yield np.tensordot(blend, channels.kernels(encoded, landmarks), 1), targets(some)
+                encoded = channels.encode(mixture, in_every_view(some))
+                yield (
+                    np.tensordot(blend, channels.kernels(mixture, encoded, landmarks), 1),
+                    targets(some),
+                )
                 bar.update(len(some))
 
     coefficients, held_out = ridge.solve(
         np.tensordot(blend, kernels, 1), targets(chosen), views, others()
     )
     machine = Machine(stored, blend, coefficients, priors, ridge.SHARPNESS)
-    return channels, machine.calibrated(held_out + priors, labels[chosen])
+    return mixture, machine.calibrated(held_out + priors, labels[chosen])

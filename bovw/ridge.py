@@ -18,7 +18,7 @@ PENALTY = 0.07
 JITTER = 1e-4  # Keeps the kernel of repeated or symmetric photos positive definite.
 # The weights tried for gradients, colour and shape.
 BLENDS = [
-    np.array(blend) / sum(blend) for blend in itertools.product([1], [0, 0.05, 0.3], [0.2, 0.7])
+    np.array(blend) / sum(blend) for blend in itertools.product([1], [0, 0.03, 0.3], [0.2, 0.7])
 ]
 
 Kernel = Float[np.ndarray, "images landmarks"]

@@ -3,8 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import sklearn
-from sklearn.svm import SVC
 
 PENALTIES = (100.0, 10.0, 1.0)  # C; the first wins a tie.
 FOLDS = 3
@@ -50,10 +48,12 @@ def fit(kernel: np.ndarray, labels: np.ndarray, classes: int) -> Fitted:
 def _solve(
     kernel: np.ndarray, labels: np.ndarray, classes: int, penalty: float
 ) -> tuple[np.ndarray, np.ndarray]:
+    import sklearn.svm  # Slow to import, and only fitting the paper's model needs it.
+
     coefficients, bias = np.zeros((len(labels), classes)), np.full(classes, -1.0)
     present = np.unique(labels)
     with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
         for label in present if len(present) > 1 else ():
-            svm = SVC(C=penalty, kernel="precomputed").fit(kernel, labels == label)
+            svm = sklearn.svm.SVC(C=penalty, kernel="precomputed").fit(kernel, labels == label)
             coefficients[svm.support_, label], bias[label] = svm.dual_coef_[0], svm.intercept_[0]
     return coefficients, bias

@@ -125,3 +125,11 @@ def test_it_works_in_a_pipeline_and_a_grid_search():
         pipeline, {"bagofwords__mirror": [False, True]}, cv=2, error_score="raise"
     )
     assert search.fit(*labelled(12)).score(*labelled(10, start=12)) > 0.8
+
+
+def test_colour_gets_weight_where_it_tells_the_classes_apart():
+    inks = np.tile([[1, 0.4, 0.4], [0.4, 0.7, 0.45]], (30, 1))  # Of equal luma.
+    images = np.uint8(255 - (255 - sample_photos("Coat", 60))[..., None] * inks[:, None, None])
+    labels = np.arange(60) % 2
+    model = BagOfWords(**ESTIMATORS["default"]).fit(images[:30], labels[:30])
+    assert model.score(images[30:], labels[30:]) > 0.9
