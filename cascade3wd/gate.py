@@ -36,7 +36,7 @@ def merge(base: Probabilities, expert: Probabilities, groups: Groups) -> Probabi
 
 @jax.jit
 def redistribute(base: Probabilities, expert: Probabilities, groups: Groups) -> Probabilities:
-    """Like `merge`, but the expert only shares out what the base gave its group, so the sum is 1."""
+    """Like `merge`, but the expert shares out only what the base gave its group."""
     mass = jnp.sum(base * in_top_group(base, groups), axis=-1, keepdims=True)
     return merge(base, mass * expert, groups)
 

@@ -55,7 +55,7 @@ def group_classes(
 
 
 def has_expert(groups: Int[np.ndarray, " classes"]) -> np.ndarray:
-    """Whether each class shares its group. A class on its own leaves an expert nothing to decide."""
+    """Whether each class shares its group. A class on its own needs no expert."""
     return np.bincount(groups)[groups] > 1
 
 

@@ -93,7 +93,7 @@ class ExpectedRepair(NamedTuple):
 
     @classmethod
     def _helps(cls, opinions: Opinions, labels: np.ndarray, groups: Groups, budget: float) -> bool:
-        """Whether deferring adds no errors and lowers the log loss by a standard error, out of fold.
+        """Whether deferring adds no errors and lowers the log loss, out of fold.
 
         The log loss shows a gain on far fewer images than a count of errors does.
         """

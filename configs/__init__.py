@@ -23,9 +23,13 @@ def load(name: str) -> ConfigDict:
     if name in PRESETS:
         return PRESETS[name]()
     if name.endswith(".py") and Path(name).is_file():
-        if get_config := runpy.run_path(name).get("get_config"):
+        get_config = runpy.run_path(name).get("get_config")
+        if get_config is None:
+            raise UserError(f"--config={name} must define get_config().")
+        try:
             return get_config()
-        raise UserError(f"--config={name} must define get_config().")
+        except (AttributeError, KeyError, TypeError) as error:  # How a locked config refuses.
+            raise UserError(f"--config={name}: {error}") from None
     raise UserError(f"--config={name} is not a Python file, nor one of {', '.join(PRESETS)}.")
 
 

@@ -1,4 +1,4 @@
-"""One folder with every awkward case, through both methods: training, reports, predictions, exports."""
+"""One folder with every awkward case, through every job of both methods."""
 
 import json
 import os

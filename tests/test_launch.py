@@ -83,3 +83,10 @@ def test_compare_averages_runs_that_differ_only_in_seed(tmp_path):
         ["3", "2", "11.0", "-1.7061", "23.7061"],
         ["5", "1", "9.0", "", ""],
     ]
+
+
+def test_a_misspelt_setting_in_a_config_file_is_refused(tmp_path):
+    source = (ROOT / "configs/demo.py").read_text().replace("base.width", "base.widht")
+    (tmp_path / "mine.py").write_text(source)
+    with pytest.raises(UserError, match="widht"):
+        configs.load(str(tmp_path / "mine.py"))

@@ -133,9 +133,10 @@ class Run:
         `inputs` is a fingerprint of all that the stage's result depends on.
         """
         folder = self.path / name
-        if self.inputs_of(name) not in (None, inputs):
+        started = folder / "started.json"  # An unfinished stage's checkpoints are bound too.
+        if started.exists() and files.read_json(started) != inputs:
             raise UserError(
-                f"{folder} was made from other inputs, such as another weights file. "
+                f"{folder} was started from other inputs, such as another weights file. "
                 "Restore them, or pick another --workdir."
             )
         if not hosts.on_any(self.inputs_of(name) is None):
@@ -148,6 +149,7 @@ class Run:
                 with files.atomic_folder(folder) as draft:
                     shutil.copytree(self.reuse / name, draft, dirs_exist_ok=True)
         else:
+            files.write_json(started, inputs)
             build(folder)
             done = {"inputs": inputs, "seconds": round(time.perf_counter() - start, 2)}
             files.write_json(folder / "done.json", done)

@@ -8,8 +8,8 @@ from configs import cascade_paper
 def get_config() -> ConfigDict:
     config = cascade_paper.get_config()
     config.base.update(weights="random", small_stem=True, auxiliary_heads=False, size=(56, 56))
-    config.base.train.update(epochs=60, learning_rate=2e-3)
-    config.experts.train.update(epochs=6)
+    config.base.train.update(epochs=42, learning_rate=2e-3)
+    config.experts.train.update(epochs=4)
     for training in (config.base.train, config.experts.train):
         training.update(batch_size=256, label_smoothing=0.1, erase=0.5)
     return config

@@ -123,7 +123,7 @@ def _tensorboard(folder: Path, start: int) -> tensorboardX.SummaryWriter:
 
 @contextlib.contextmanager
 def _deferred_signals() -> Iterator[list[int]]:
-    """Collects SIGTERM and SIGINT, so that the loop can save first. A second Ctrl-C acts at once."""
+    """Holds SIGTERM and SIGINT back, so that the loop can save. A second Ctrl-C acts at once."""
     received: list[int] = []
     on_main_thread = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGTERM, signal.SIGINT) if on_main_thread else ()

@@ -122,3 +122,10 @@ def test_a_stage_is_built_once_and_reused_only_on_equal_inputs(tmp_path):
         folder = Run(tmp_path / name, reuse=tmp_path / "a").stage("stage", inputs, build)
         assert files.read_arrays(folder / "out.npz")["x"].tolist() == [0, 1, 2]
     assert built == ["a", "c"]
+
+
+def test_an_unfinished_stage_refuses_other_inputs(tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        Run(tmp_path).stage("stage", "x", lambda folder: 1 / 0)
+    with pytest.raises(UserError, match="other inputs"):
+        Run(tmp_path).stage("stage", "y", pytest.fail)
