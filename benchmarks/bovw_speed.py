@@ -26,8 +26,9 @@ PYTHON_API = """
 import csv, sys
 from bovw import BagOfWords
 rows = list(csv.DictReader(open(sys.argv[1])))
-train, test = ([[r[c] for r in rows if r["split"] == s] for c in ("path", "label")] for s in ("train", "test"))
-print(100 * (1 - BagOfWords().fit(*train).score(*test)))
+def part(split):
+    return [[row[name] for row in rows if row["split"] == split] for name in ("path", "label")]
+BagOfWords().fit(*part("train")).score(*part("test"))
 """
 
 
@@ -50,7 +51,8 @@ def pipelines(
     for repeat in range(repeats):
         seconds, printed = timed(sys.executable, PEERS / "opencv_classical.py", manifest)
         peer.append(seconds)
-        api.append(timed(sys.executable, "-c", PYTHON_API, manifest)[0])
+        fresh = f"JAX_COMPILATION_CACHE_DIR={scratch}/compiled_{repeat}"
+        api.append(timed("env", fresh, sys.executable, "-c", PYTHON_API, manifest)[0])
         flags = [
             "--config=bovw",
             "--config.train_per_class=30",

@@ -93,8 +93,8 @@ def check_certificate(run: Run) -> None:
     answered, errors = pool.tally(np.array([f.threshold for f in fitted]))
     print(
         f"{run.path.name}: {results(run.path)['review']}\n  Of {DRAWS} draws, "
-        f"{sum(f.certified for f in fitted)} certify, and {np.sum(errors <= target.max_error * answered)} "
-        f"keep the target on the pool of {len(pool.scores):,}."
+        f"{sum(f.certified for f in fitted)} certify, and "
+        f"{np.sum(errors <= target.max_error * answered)} keep the target on the pool of {len(pool.scores):,}."
     )
 
 

@@ -36,8 +36,15 @@ def detect(grey: Float[Array, "images height width"]) -> list[Bool[Array, "image
     """For each scale, the pixels where the determinant peaks over position and scale."""
     responses = {side: determinant(grey, side) for side in sorted(set(sum(OCTAVES, ())))}
     peaks = {side: neighbourhood_maximum(response) for side, response in responses.items()}
+
+    def fits(side: int) -> np.ndarray:
+        """Where a peak can be judged: the filter fits at the pixel and at its neighbours."""
+        y, x = (np.minimum(np.arange(n), np.arange(n)[::-1]) > side // 2 for n in grey.shape[1:])
+        return y[:, None] & x
+
     return [
-        (responses[side] > THRESHOLD)
+        fits(above)
+        & (responses[side] > THRESHOLD)
         & (responses[side] >= jnp.maximum(peaks[side], jnp.maximum(peaks[below], peaks[above])))
         for octave in OCTAVES
         for below, side, above in zip(octave, octave[1:], octave[2:], strict=False)

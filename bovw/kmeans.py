@@ -14,14 +14,14 @@ CHUNK = 2048
 SEEDING_SAMPLE = 8192
 SEEDING_CANDIDATES = 4
 MAX_ITERATIONS = 50
-TOLERANCE = 2e-3  # Stop once an iteration removes less than this share of the inertia.
+TOLERANCE = 5e-4  # Stop once an iteration removes less than this share of the inertia.
 
 Points = Float[np.ndarray, "points length"]
 Centres = Float[np.ndarray, "words length"]
 
 
-def fit(key: Key[Array, ""], points: Points, words: int) -> Centres:
-    return refine(points, seed(key, points, words))
+def fit(key: Key[Array, ""], points: Points, words: int, tolerance: float = TOLERANCE) -> Centres:
+    return refine(points, seed(key, points, words), tolerance)
 
 
 def seed(key: Key[Array, ""], points: Points, words: int) -> Centres:
@@ -55,7 +55,7 @@ def _seed(key: Array, points: Array, words: int) -> Array:
     ]
 
 
-def refine(points: Points, centres: Centres) -> Centres:
+def refine(points: Points, centres: Centres, tolerance: float = TOLERANCE) -> Centres:
     """Lloyd's iterations. An empty cluster moves to a point that is far from its own centre."""
     previous = np.inf
     chunks = functools.partial(batching.padded_chunks, points, CHUNK)
@@ -71,7 +71,7 @@ def refine(points: Points, centres: Centres) -> Centres:
         if len(empty := np.flatnonzero(counts == 0)):
             centres[empty] = points[np.argpartition(-distances, len(empty) - 1)[: len(empty)]]
         inertia = distances.sum(dtype=np.float64)
-        if inertia >= previous * (1 - TOLERANCE):
+        if inertia >= previous * (1 - tolerance):
             break
         previous = inertia
     return centres

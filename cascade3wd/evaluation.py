@@ -86,7 +86,7 @@ class Evaluation:
             )
         if 0 < self.config.groups.count <= self.groups.max():
             remarks.append(
-                f"Grouping stopped at {self.groups.max() + 1} groups, above K: no similarity was left."
+                f"Grouping ran out of similarity at {self.groups.max() + 1} groups, more than K."
             )
         if self.decisions.chosen == "cascade" and not variants["cascade"]["deferred"]:
             remarks.append(
@@ -102,7 +102,7 @@ class Evaluation:
                 [{"threshold": t} | self._scores(outcome) for t, outcome in by_threshold.items()],
             ),
             "variants": Table(
-                "Comparison: test error (%), and points gained over the base with a paired 95% interval",
+                "Comparison: test error (%), and gain over the base with a paired 95% interval",
                 [{"variant": name} | row for name, row in variants.items()],
             ),
         }
@@ -158,7 +158,7 @@ class Evaluation:
         error = metrics.percent(wrong) if answered.any() else None
         outcome = f", with {error:.2f}% error" if error is not None else ""
         promise = (
-            f"is certified at {100 * target.confidence:g}% confidence on {fitted.images:,} held-out images"
+            f"is certified at {100 * target.confidence:g}% confidence on {fitted.images:,} images"
             if fitted.certified
             else f"is only an estimate: {fitted.images:,} validation images could not certify it"
         )

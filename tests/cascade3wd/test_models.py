@@ -40,7 +40,10 @@ def test_features_match_pytorch_at_an_even_and_an_odd_size(backbone, tmp_path, m
         network.random_weights(KEY, spec), tensors_of(backbone, tmp_path)
     )
     for height, width in REFERENCE_SIZES:
-        features = jax.jit(network.Trunk(spec).apply)(weights.trunk, noisy_photos(height, width))
+        with jax.default_matmul_precision("highest"):  # A GPU's float32 is otherwise rounded.
+            features = jax.jit(network.Trunk(spec).apply)(
+                weights.trunk, noisy_photos(height, width)
+            )
         expected = np.load(FIXTURES / "backbones.npz")[f"{backbone} {height}x{width}"]
         assert np.linalg.norm(features - expected) < 1e-3 * np.linalg.norm(expected)
 

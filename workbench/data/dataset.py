@@ -78,7 +78,7 @@ def load_for_training(
         if split not in assigned:
             raise UserError(
                 f"No image is left for the {SPLITS[split]} split, once copies of training photos "
-                f"are set aside. Give some classes at least {max(per_class + 1, 3)} distinct photos."
+                f"are set aside. Give some class at least {max(per_class + 1, 3)} distinct photos."
             )
     return Dataset(listing.names, classes, labels, assigned, pixels, problems)
 
