@@ -91,11 +91,10 @@ def check_certificate(run: Run) -> None:
         for d in draws
     ]
     answered, errors = pool.tally(np.array([f.threshold for f in fitted]))
-    print(
-        f"{run.path.name}: {results(run.path)['review']}\n  Of {DRAWS} draws, "
-        f"{sum(f.certified for f in fitted)} certify, and "
-        f"{np.sum(errors <= target.max_error * answered)} keep the target on the pool of {len(pool.scores):,}."
-    )
+    certified = sum(f.certified for f in fitted)
+    kept = np.sum(errors <= target.max_error * answered)
+    print(f"{run.path.name}: {results(run.path)['review']}")
+    print(f"  Of {DRAWS} draws, {certified} certify and {kept} keep the target on the pool.")
 
 
 def main() -> None:

@@ -32,7 +32,7 @@ def sift(images: np.ndarray) -> Regions:
 def hog(image: np.ndarray) -> np.ndarray:
     cell = [max(side // HOG_GRID, 2) for side in image.shape[:2]]
     histogram = feature.hog(_grey(image), pixels_per_cell=cell, cells_per_block=(2, 2))
-    return np.float32(histogram / max(histogram.sum(), 1e-6))
+    return np.asarray(histogram / max(histogram.sum(), 1e-6), np.float32)
 
 
 def lbp(image: np.ndarray) -> np.ndarray:
@@ -40,4 +40,6 @@ def lbp(image: np.ndarray) -> np.ndarray:
     codes = feature.local_binary_pattern(_grey(image), 8, 1, "nri_uniform").astype(int)
     row, column = (np.arange(side) * LBP_GRID // side for side in codes.shape)
     bins = (row[:, None] * LBP_GRID + column) * LBP_CODES + codes
-    return np.float32(np.bincount(bins.ravel(), minlength=LBP_GRID**2 * LBP_CODES) / codes.size)
+    return np.asarray(
+        np.bincount(bins.ravel(), minlength=LBP_GRID**2 * LBP_CODES) / codes.size, np.float32
+    )

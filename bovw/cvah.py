@@ -12,7 +12,7 @@ SAMPLES = 20  # Along each side of the region, σ apart.
 
 # arctan(t) / t as a polynomial in t², within 1e-7 from 0 to 1. XLA's CPU does not vectorise arctan.
 _T = np.linspace(1e-6, 1, 500)
-_ARC_TANGENT = np.float32(np.polyfit(_T**2, np.arctan(_T) / _T, 8))
+_ARC_TANGENT = np.asarray(np.polyfit(_T**2, np.arctan(_T) / _T, 8), np.float32)
 
 
 @jax.jit
@@ -25,7 +25,9 @@ def pack(images: UInt8[Array, "images height width 3"]) -> Int[Array, "images he
 @jax.jit
 def describe(packed: Array, keypoints: Keypoints, scales: Array) -> Float[Array, "keypoints 180"]:
     """The share of each region's pixels at each angle from its keypoint's colour."""
-    down, across = np.float32(np.mgrid[:SAMPLES, :SAMPLES].reshape(2, 1, -1) - (SAMPLES - 1) / 2)
+    down, across = np.asarray(
+        np.mgrid[:SAMPLES, :SAMPLES].reshape(2, 1, -1) - (SAMPLES - 1) / 2, np.float32
+    )
     image, level, y, x = (column[:, None] for column in keypoints)
 
     def colour(y: Array, x: Array) -> list[Array]:

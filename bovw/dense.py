@@ -32,7 +32,9 @@ def gradients(images: Images) -> Gradients:
     ]
     dx = padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2]
     dy = padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
-    angles = np.float32(np.arange(ORIENTATIONS) * 2 * np.pi / ORIENTATIONS)[:, None, None]
+    angles = np.asarray(np.arange(ORIENTATIONS) * 2 * np.pi / ORIENTATIONS, np.float32)[
+        :, None, None
+    ]
     # Each gradient is shared between the two directions beside it, without any arc tangent.
     floor = float(np.cos(2 * np.pi / ORIENTATIONS))
     along = np.cos(angles) * dx + np.sin(angles) * dy
@@ -77,7 +79,7 @@ def positions(size: tuple[int, ...]) -> Positions:
         np.mgrid[: rows - 3, : columns - 3].reshape(2, -1).T for rows, columns in _grids(size)
     ]
     centres = [(corner + 2) / grid for corner, grid in zip(corners, _grids(size), strict=True)]
-    return np.float32(2 * np.concatenate(centres) - 1)
+    return np.asarray(2 * np.concatenate(centres) - 1, np.float32)
 
 
 def colours(images: Images) -> Float[Array, "images length"]:
@@ -85,7 +87,7 @@ def colours(images: Images) -> Float[Array, "images length"]:
     means = _cells(images.transpose(0, 3, 1, 2) / 255, (COLOUR_GRID, COLOUR_GRID))
     levels = np.arange(COLOUR_LEVELS, dtype=np.float32)
     shares = jnp.maximum(1 - jnp.abs(means[..., None] * levels[-1] - levels), 0)
-    centre = np.float32(np.outer(*[np.hanning(COLOUR_GRID)] * 2).ravel())
+    centre = np.asarray(np.outer(*[np.hanning(COLOUR_GRID)] * 2).ravel(), np.float32)
     red, green, blue = (shares[:, :, channel] for channel in range(3))
     histogram = jnp.einsum("c,ncr,ncg,ncb->nrgb", centre / centre.sum(), red, green, blue)
     return jnp.sqrt(histogram.reshape(len(images), -1))

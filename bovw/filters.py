@@ -15,8 +15,8 @@ def grey(images: UInt8[Array, "*batch 3"]) -> Float[Array, "*batch"]:
 
 def apply(rows: np.ndarray, columns: np.ndarray, images: Array) -> Array:
     """`rows @ image @ columns.T` over the last two axes."""
-    across = jnp.matmul(images, np.float32(columns.T), precision="highest")
-    return jnp.matmul(np.float32(rows), across, precision="highest")
+    across = jnp.matmul(images, np.asarray(columns.T, np.float32), precision="highest")
+    return jnp.matmul(np.asarray(rows, np.float32), across, precision="highest")
 
 
 def sliding(side: int, taps: Sequence[float] | np.ndarray, starts: np.ndarray) -> np.ndarray:

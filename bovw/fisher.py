@@ -35,8 +35,10 @@ class Mixture(NamedTuple):
         spreads, axes = np.linalg.eigh(np.cov(descriptors.T))
         spreads, axes = spreads[::-1][:dimensions], axes[:, ::-1][:, :dimensions]
         # Descriptors get a total variance of 1, so that positions from -1 to 1 weigh as much.
-        projection = np.float32(axes / np.sqrt(max(spreads.sum(), 1e-6)))
-        points = np.float32(np.concatenate([descriptors @ projection, positions], axis=1))
+        projection = np.asarray(axes / np.sqrt(max(spreads.sum(), 1e-6)), np.float32)
+        points = np.asarray(
+            np.concatenate([descriptors @ projection, positions], axis=1), np.float32
+        )
 
         means = kmeans.fit(key, points, words, TOLERANCE)
         members = np.eye(words, dtype=np.float32)[kmeans.assign(points, means)]

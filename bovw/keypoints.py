@@ -39,7 +39,7 @@ def neighbourhood_maximum(maps: Float[Array, "*batch rows columns"]) -> Array:
 
 def look_up(maps: Array, *indices: Array) -> Array:
     """`maps[indices]` with each index clamped, which repeats the edge, as one flat gather."""
-    flat = 0
+    flat: Any = 0
     for index, side in zip(indices, maps.shape, strict=True):
         flat = flat * side + jnp.clip(index, 0, side - 1).astype(jnp.int32)
     return maps.ravel().at[flat].get(mode="promise_in_bounds", wrap_negative_indices=False)

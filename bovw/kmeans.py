@@ -34,7 +34,7 @@ def seed(key: Key[Array, ""], points: Points, words: int) -> Centres:
     generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     size = max(SEEDING_SAMPLE, 8 * words)
     sample = np.sort(np.resize(generator.choice(len(points), min(size, len(points)), False), size))
-    return np.asarray(_seed(key, np.float32(points[sample]), words))
+    return np.asarray(_seed(key, np.asarray(points[sample], np.float32), words))
 
 
 @functools.partial(jax.jit, static_argnames="words")

@@ -67,8 +67,8 @@ def orientation(maps: Maps, keypoints: Keypoints) -> Complex[Array, " keypoints"
     dx, dy = weights * responses.real, weights * responses.imag
 
     cos, sin = (
-        np.float32(np.cos(SECTOR_CENTRES))[:, None],
-        np.float32(np.sin(SECTOR_CENTRES))[:, None],
+        np.asarray(np.cos(SECTOR_CENTRES), np.float32)[:, None],
+        np.asarray(np.sin(SECTOR_CENTRES), np.float32)[:, None],
     )
 
     def add(
@@ -89,7 +89,9 @@ def orientation(maps: Maps, keypoints: Keypoints) -> Complex[Array, " keypoints"
 @jax.jit
 def patches(maps: Maps, keypoints: Keypoints, direction: Array) -> Float[Array, "21 21 keypoints"]:
     """Each region's smoothed grey values on a grid turned to `direction`, bilinearly sampled."""
-    down, across = np.float32(np.mgrid[: SAMPLES + 1, : SAMPLES + 1, :1][:2] - SAMPLES / 2)
+    down, across = np.asarray(
+        np.mgrid[: SAMPLES + 1, : SAMPLES + 1, :1][:2] - SAMPLES / 2, np.float32
+    )
     step = maps.scales[keypoints.level] * direction
     y = keypoints.y + MARGIN + across * step.imag + down * step.real
     x = keypoints.x + MARGIN + across * step.real - down * step.imag
@@ -109,7 +111,7 @@ def describe(patches: Float[Array, "21 21 keypoints"]) -> Float[Array, "keypoint
     dx, dy = falling + rising, falling - rising
     gaussian = np.exp(-((np.arange(SAMPLES) - (SAMPLES - 1) / 2) ** 2) / (2 * 3.3**2))
     along = np.repeat(np.eye(4), 5, axis=1) * gaussian
-    cells = np.float32(np.kron(along, along))
+    cells = np.asarray(np.kron(along, along), np.float32)
     sums = [cells @ response.reshape(SAMPLES**2, -1) for response in (dx, dy, abs(dx), abs(dy))]
     vectors = jnp.stack(sums, axis=1).reshape(64, -1).T
     return vectors / jnp.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-6)

@@ -4,9 +4,10 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Key
 
-Labels = Int[Array, " images"]
+Labels = Int[Array | np.ndarray, " images"]
 Counts = Int[Array, " classes"]
 
 

@@ -52,7 +52,7 @@ class Decisions:
     def policy(self) -> Policy:
         return self.policies[self.chosen]
 
-    def defers(self, base: np.ndarray, checksums: np.ndarray) -> np.ndarray:
+    def defers(self, base: gate.Probabilities, checksums: np.ndarray) -> np.ndarray:
         chance = self.policy.defer(base)
         return np.asarray(crl.draw_by_content(keys.stream(self.seed, "predict"), chance, checksums))
 

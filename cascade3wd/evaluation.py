@@ -55,7 +55,7 @@ class Evaluation:
 
     @functools.cached_property
     def base_wrong(self) -> np.ndarray:
-        return self.test.opinions.base.argmax(axis=1) != self.test.labels
+        return np.asarray(self.test.opinions.base).argmax(axis=1) != self.test.labels
 
     def results(self) -> Results:
         settings, policies = self.config.trials, self.decisions.policies
@@ -69,7 +69,7 @@ class Evaluation:
         thresholds = sorted({max(threshold, lowest) for threshold in settings.thresholds})
         swept = jax.device_get(
             trials.over_thresholds(
-                key, policies["crl"], *scored, np.float32(thresholds), settings.count
+                key, policies["crl"], *scored, np.asarray(thresholds, np.float32), settings.count
             )
         )
         by_threshold = {t: Trials(*parts) for t, *parts in zip(thresholds, *swept, strict=True)}

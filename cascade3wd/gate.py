@@ -2,15 +2,16 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-Probabilities = Float[Array, "*images classes"]
-Groups = Int[Array, " classes"]
+Probabilities = Float[Array | np.ndarray, "*images classes"]
+Groups = Int[Array | np.ndarray, " classes"]
 
 
 def in_top_group(base: Probabilities, groups: Groups) -> Bool[Array, "*images classes"]:
     """Which classes share a group with each image's top-1 class."""
-    return groups == groups[base.argmax(axis=-1)][..., None]
+    return jnp.equal(groups, jnp.take(groups, base.argmax(axis=-1))[..., None])
 
 
 @jax.jit

@@ -63,7 +63,7 @@ class ByConfidence(NamedTuple):
         return cls(jnp.float32(threshold), jnp.float32(expert_weight))
 
     def defer(self, base: Probabilities) -> Chances:
-        return (base.max(axis=-1) < self.threshold).astype(jnp.float32)
+        return (jnp.max(base, axis=-1) < self.threshold).astype(jnp.float32)
 
     def accept(self, base: Probabilities) -> Probabilities:
         return base

@@ -54,7 +54,10 @@ def _training_charts(run: Run) -> Iterator[charts.Chart]:
     paths = [run.path / "base/curves.npz", *sorted(run.path.glob("experts/*/curves.npz"))]
     losses, errors = {}, {}
     for path in paths[: charts.MAX_LINES]:
-        name, curves = path.parent.name.replace("_", " "), files.read_arrays(path)
+        name, curves = (
+            path.parent.name.replace("_", " ").replace("shared", "expert"),
+            files.read_arrays(path),
+        )
         steps = np.arange(1, len(curves["loss"]) + 1)
         windows = np.array_split(steps - 1, min(len(steps), 100))
         losses[name] = [w[-1] + 1 for w in windows], [curves["loss"][w].mean() for w in windows]
@@ -68,7 +71,8 @@ def _training_charts(run: Run) -> Iterator[charts.Chart]:
 
 def _deferral_chart(results: Results, decisions: Decisions, test: Observations) -> charts.Chart:
     opinions, cascade = test.opinions, decisions.policies["cascade"]
-    before = opinions.base.argmax(axis=1) != test.labels
+    base = np.asarray(opinions.base)
+    before = base.argmax(axis=1) != test.labels
 
     def curve(priority: np.ndarray, merged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         after = np.argmax(merged, axis=1) != test.labels
@@ -80,7 +84,7 @@ def _deferral_chart(results: Results, decisions: Decisions, test: Observations) 
         "by expected repair": curve(
             np.asarray(cascade.expected_repair(opinions.base)), np.asarray(cascade.merge(opinions))
         ),
-        "by confidence": curve(-opinions.base.max(axis=1), opinions.overall),
+        "by confidence": curve(-base.max(axis=1), np.asarray(opinions.overall)),
     }
     marks = {
         name: (row["deferred"], row["top1_error"])

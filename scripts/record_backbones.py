@@ -1,7 +1,7 @@
 """Records what PyTorch's backbones give, so that the tests need no PyTorch.
 
 Run it from the repository's root in the peers' environment:
-    PYTHONPATH=. .peers/bin/python scripts/record_backbones.py
+    PYTHONPATH=. .peers/torch/bin/python scripts/record_backbones.py
 """
 
 import json

@@ -5,15 +5,13 @@ from pathlib import Path
 
 import tensorflow_datasets as tfds
 
-ROOT = Path(sys.argv[1])
-
 
 class ShopPhotos(tfds.core.GeneratorBasedBuilder):
     VERSION = tfds.core.Version("1.0.0")
 
     def _info(self):
         label = tfds.features.ClassLabel(
-            names=sorted((p.name for p in ROOT.iterdir()), reverse=True)
+            names=sorted((p.name for p in Path(sys.argv[1]).iterdir()), reverse=True)
         )
         features = tfds.features.FeaturesDict({"image": tfds.features.Image(), "label": label})
         return tfds.core.DatasetInfo(
@@ -24,11 +22,12 @@ class ShopPhotos(tfds.core.GeneratorBasedBuilder):
         return {"train": self._generate_examples()}
 
     def _generate_examples(self):
-        for index, path in enumerate(sorted(ROOT.glob("*/*.png"))):
+        for index, path in enumerate(sorted(Path(sys.argv[1]).glob("*/*.png"))):
             yield index, {"image": path, "label": path.parent.name}
 
 
-tfds.core.utils.gcs_utils._is_gcs_disabled = True
-ShopPhotos(file_format="array_record").download_and_prepare(
-    download_config=tfds.download.DownloadConfig(try_download_gcs=False)
-)
+if __name__ == "__main__":
+    tfds.core.utils.gcs_utils._is_gcs_disabled = True
+    ShopPhotos(file_format="array_record").download_and_prepare(
+        download_config=tfds.download.DownloadConfig(try_download_gcs=False)
+    )

@@ -13,6 +13,8 @@ import cascade3wd
 from tests.helpers import TINY, TINY_BOVW, read_csv, results, run, sample_photos, write_photos
 from workbench.errors import UserError
 
+pytestmark = pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+
 CLASSES = {
     "007": "Coat",
     "NA": "Pullover",

@@ -43,7 +43,7 @@ def each(rule: Rule) -> Rule:
 
 def flatten(config: ConfigDict, prefix: str = "") -> dict[str, Any]:
     """Each setting under its dotted name."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in config.items():
         if isinstance(value, ConfigDict):
             flat |= flatten(value, f"{prefix}{name}.")

@@ -1,4 +1,4 @@
-"""Times OpenCV's SURF describing given keypoints. Runs on Python 3.7; see docs/benchmarks.md."""
+"""Times OpenCV's SURF describing given keypoints. Runs on Python 3.7; see docs/development.md."""
 
 import sys
 import time

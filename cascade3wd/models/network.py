@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -57,6 +58,10 @@ class Spec(NamedTuple):
 class Weights(NamedTuple):
     trunk: Variables
     top: Variables  # The heads included.
+
+    def map(self, function: Callable[[Any, Any], np.ndarray]) -> "Weights":
+        """Replaces each array by `function(path, array)`."""
+        return Weights(*(dict(traverse_util.path_aware_map(function, part)) for part in self))
 
 
 class Part(nn.Module):
@@ -121,8 +126,7 @@ def random_weights(key: Array, spec: Spec) -> Weights:
         deviation = math.sqrt(1 / math.prod(shape[:-1])) if path[-1] == "kernel" else 0.02
         return deviation * generator.standard_normal(shape, np.float32)
 
-    parts = outline(spec)[0]
-    return Weights(*(traverse_util.path_aware_map(lambda p, x: draw(p, x.shape), v) for v in parts))
+    return outline(spec)[0].map(lambda path, array: draw(path, array.shape))
 
 
 @functools.cache

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import safetensors
 import safetensors.numpy
-from flax import traverse_util
 
 from cascade3wd.models.network import PRETRAINED, Weights
 from cascade3wd.models.pth import read_pth
@@ -68,7 +67,7 @@ def import_weights(fresh: Weights, tensors: Mapping[str, np.ndarray]) -> Weights
             problems.append(f"wrong shape: {name} gives {theirs.shape}, not {ours.shape}")
         return np.ascontiguousarray(theirs, np.float32)
 
-    weights = Weights(*(traverse_util.path_aware_map(fetch, part) for part in fresh))
+    weights = fresh.map(fetch)
     problems += [f"unexpected: {name}" for name in sorted(unused)]
     if problems:
         lines = "\n  ".join(problems)

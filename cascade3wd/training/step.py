@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import traverse_util
 from jaxtyping import Array, Float, Int
@@ -17,7 +18,7 @@ AUXILIARY_WEIGHT = 0.3
 
 # Each head's grouping of the classes. A head's softmax runs within each group, so one head of full
 # width serves as every group's head, and all experts share one compiled step.
-Scopes = Int[Array, "heads classes"]
+Scopes = Int[Array | np.ndarray, "heads classes"]
 
 
 class Recipe(NamedTuple):
@@ -35,7 +36,7 @@ class Recipe(NamedTuple):
 class Task(NamedTuple):
     """What may differ between runs of one compiled step."""
 
-    key: Array  # As key data, which crosses hosts like any array.
+    key: Any  # As key data, which crosses hosts like any array.
     scopes: Scopes
     steps: int
     warmup: float
@@ -126,4 +127,4 @@ def softmax_within(logits: Float[Array, "images heads classes"], scopes: Scopes)
         odds = jnp.exp(logits - peaks[:, groups])
         return odds / jnp.matmul(odds, groups[:, None] == groups, precision="highest")
 
-    return jax.vmap(head, in_axes=(1, 0), out_axes=1)(logits, scopes)
+    return jax.vmap(head, in_axes=(1, 0), out_axes=1)(logits, jnp.asarray(scopes))

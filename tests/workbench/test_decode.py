@@ -85,6 +85,7 @@ def test_a_colour_profile_is_applied():
     assert np.abs(pixels(content) - PICTURE).max() <= 2
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 def test_a_huge_image_is_refused_from_its_header():
     content = bytearray(saved(Image.new("L", (1, 1)), "PNG"))
     for side in (16_000, 60_000):

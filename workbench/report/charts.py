@@ -69,7 +69,7 @@ def lines(
     with canvas(title) as axes:
         for index, (label, (x, y)) in enumerate(curves.items()):
             shown = np.linspace(0, len(x) - 1, min(len(x), MAX_POINTS)).astype(int)
-            style = ("-" if index < MAX_LINES else "--") + ("." if len(x) <= 20 else "")
+            style = ("." if len(x) <= 20 else "") + ("-" if index < MAX_LINES else ":")
             axes.plot(np.asarray(x)[shown], np.asarray(y)[shown], style, label=label, linewidth=1.3)
         for (label, point), marker in zip((marks or {}).items(), itertools.cycle("os^vDP*")):
             axes.plot(*point, marker, label=label)

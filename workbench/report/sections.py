@@ -90,7 +90,10 @@ def _suspects(dataset: Dataset, results: Results) -> Section:
         )
         for i in suspects
     ]
-    text = "Test photos on which the model most firmly disagrees: your label → its label."
+    text = (
+        "Test photos on which the model most firmly disagrees: your label → its label. "
+        "Check them by eye, since some are the model's own mistakes."
+    )
     return Section(
         "Likely wrong labels", text if photos else "None stand out.", [Gallery("", photos)]
     )
