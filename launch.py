@@ -8,6 +8,7 @@ launch.py --mode=export   --workdir=DIR --output=DIR
 launch.py --mode=compare  DIR DIR ... [--output=FILE.csv]
 """
 
+import io
 import logging
 import sys
 from pathlib import Path
@@ -146,6 +147,8 @@ def parse_flags(argv: list[str]) -> tuple[list[str], dict[str, str]]:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Class names may exceed the locale.
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False

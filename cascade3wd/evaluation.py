@@ -1,14 +1,15 @@
-"""Scores every row of the comparison on the test split, and lays out the paper's four tables."""
+"""Scores every row of the comparison on the test split."""
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from cascade3wd import experts, gate, keys, trials
+from cascade3wd import experts, gate, keys, tables, trials
 from cascade3wd.classifier import CascadeClassifier
 from cascade3wd.decisions import Decisions, tuning_part
 from cascade3wd.model import Model
@@ -19,7 +20,7 @@ from workbench.data.dataset import Dataset
 from workbench.data.splits import TEST
 from workbench.results import Results
 from workbench.run import Run
-from workbench.tables import Row, Table
+from workbench.tables import Row
 
 
 def evaluate(run: Run, config: ConfigDict, dataset: Dataset | None) -> Results:
@@ -58,71 +59,60 @@ class Evaluation:
         return np.asarray(self.test.opinions.base).argmax(axis=1) != self.test.labels
 
     def results(self) -> Results:
+        by_variant, by_threshold = self._run_trials()
+        variants = {
+            name: self._scores(outcome) | self._cost(name, outcome)
+            for name, outcome in by_variant.items()
+        }
+        classes, crl = self.run.classes, self.decisions.policies["crl"]
+        validation = stored(self.run, "validation")
+        tuning = validation.take(tuning_part(self.config, len(validation.labels)))
+        thresholds = {t: self._scores(outcome) for t, outcome in by_threshold.items()}
+        laid_out = {
+            "groups": tables.groups(classes, self.groups, self.test),
+            "flips": tables.flips(classes, crl, self.test),
+            "crl": tables.reliability(classes, crl, tuning),
+            "thresholds": tables.thresholds(thresholds, self.config.trials.count),
+            "variants": tables.comparison(variants),
+        }
+        probabilities = self.decisions.answer(self.test)
+        review, remarks = self._review(probabilities)
+        return Results(
+            classes,
+            self.test.labels,
+            probabilities,
+            figures={"policy": self.decisions.chosen, "variants": variants, "review": review},
+            tables=laid_out,
+            trials=tables.each_trial(
+                by_variant | {f"crl at {t:g}": o for t, o in by_threshold.items()}
+            ),
+            remarks=[*remarks, *self._departures(variants)],
+        )
+
+    def _run_trials(self) -> tuple[dict[str, Trials], dict[float, Trials]]:
+        """The trials of each row, and those of `crl` at each Th-pos."""
         settings, policies = self.config.trials, self.decisions.policies
         key = jax.random.fold_in(keys.stream(self.config.seed, "trials"), settings.seed)
-        scored = (self.test.opinions, self.test.labels)
-        outcomes = {
+        scored = self.test.opinions, self.test.labels
+        by_variant = {
             name: jax.device_get(trials.run(key, policy, *scored, settings.count))
             for name, policy in policies.items()
         }
         lowest = gate.lowest_threshold(len(self.groups))
         thresholds = sorted({max(threshold, lowest) for threshold in settings.thresholds})
-        swept = jax.device_get(
-            trials.over_thresholds(
-                key, policies["crl"], *scored, np.asarray(thresholds, np.float32), settings.count
-            )
-        )
-        by_threshold = {t: Trials(*parts) for t, *parts in zip(thresholds, *swept, strict=True)}
+        swept = trials.over_thresholds(key, policies["crl"], *scored, thresholds, settings.count)
+        columns = zip(thresholds, *jax.device_get(swept), strict=True)
+        return by_variant, {threshold: Trials(*parts) for threshold, *parts in columns}
 
-        variants = {
-            name: self._scores(outcome) | self._cost(name, outcome)
-            for name, outcome in outcomes.items()
-        }
-        probabilities = self.decisions.answer(self.test)
-        review, remarks = self._review(probabilities)
-        if min(*settings.thresholds, self.config.gate.threshold) < lowest:
-            remarks.append(
-                f"Th-pos values below 1/C were raised to {lowest:.3g}, as the paper requires."
-            )
-        if 0 < self.config.groups.count <= self.groups.max():
-            remarks.append(
-                f"Grouping ran out of similarity at {self.groups.max() + 1} groups, more than K."
-            )
+    def _departures(self, variants: dict[str, Row]) -> Iterator[str]:
+        """Where the run did something other than its settings suggest."""
+        config, lowest = self.config, gate.lowest_threshold(len(self.groups))
+        if min(*config.trials.thresholds, config.gate.threshold) < lowest:
+            yield f"Th-pos values below 1/C were raised to {lowest:.3g}, as the paper requires."
+        if 0 < config.groups.count <= self.groups.max():
+            yield f"Grouping ran out of similarity at {self.groups.max() + 1} groups, more than K."
         if self.decisions.chosen == "cascade" and not variants["cascade"]["deferred"]:
-            remarks.append(
-                "The cascade deferred nothing; it defers only if validation shows a gain."
-            )
-
-        over_trials = f"mean and spread of {settings.count} trials"
-        tables = {
-            "groups": self._groups_table(),
-            **self._flip_tables(),
-            "thresholds": Table(
-                f"Table 4. Test error (%) with CRL at each Th-pos: {over_trials}",
-                [{"threshold": t} | self._scores(outcome) for t, outcome in by_threshold.items()],
-            ),
-            "variants": Table(
-                "Comparison: test error (%), and gain over the base with a paired 95% interval",
-                [{"variant": name} | row for name, row in variants.items()],
-            ),
-        }
-        named = outcomes | {f"crl at {t:g}": outcome for t, outcome in by_threshold.items()}
-        each_trial = [
-            {
-                "variant": name,
-                "trial": trial,
-                "top1_error": round(float(top1), 4),
-                "top5_error": round(float(top5), 4),
-            }
-            for name, outcome in named.items()
-            for trial, (top1, top5) in enumerate(
-                zip(outcome.top1_error, outcome.top5_error, strict=True)
-            )
-        ]
-        figures = {"policy": self.decisions.chosen, "variants": variants, "review": review}
-        return Results(
-            self.run.classes, self.test.labels, probabilities, figures, tables, each_trial, remarks
-        )
+            yield "The cascade deferred nothing; it defers only if validation shows a gain."
 
     def _scores(self, outcome: Any) -> Row:
         return {
@@ -167,48 +157,3 @@ class Evaluation:
             f"review. The target of {100 * target.max_error:g}% error {promise}."
         )
         return fitted._asdict() | {"answered": metrics.percent(answered), "error": error}, [remark]
-
-    def _groups_table(self) -> Table:
-        base, labels = self.test.opinions.base, self.test.labels
-        rows = []
-        for group in range(self.groups.max() + 1):
-            members = self.groups == group
-            images = members[labels]
-            base_choice = np.where(members, base[images], -1).argmax(axis=1)
-            base_error, expert_error = (
-                metrics.percent(choice != labels[images])
-                if images.any() and members.sum() > 1
-                else None
-                for choice in (base_choice, self.test.within_group[images])
-            )
-            names = ", ".join(self.run.classes[member] for member in np.flatnonzero(members))
-            rows.append(
-                {
-                    "group": group + 1,
-                    "classes": names,
-                    "images": int(images.sum()),
-                    "base_error": base_error,
-                    "expert_error": expert_error,
-                }
-            )
-        return Table("Table 1. Groups, and test error (%) among each group's own classes", rows)
-
-    def _flip_tables(self) -> dict[str, Table]:
-        policy, validation = self.decisions.policies["crl"], stored(self.run, "validation")
-        tuning = validation.take(tuning_part(self.config, len(validation.labels)))
-
-        def table(title: str, seen: Observations, **more: np.ndarray) -> Table:
-            repairs, breaks = policy.flips(seen.opinions, seen.labels)
-            columns = {"repairs": repairs, "breaks": breaks, **more}
-            lists = {"class": self.run.classes} | {name: c.tolist() for name, c in columns.items()}
-            return Table.of_columns(
-                f"{title}, by the base's class, at Th-pos {policy.threshold:.3g}", lists
-            )
-
-        reliability = np.asarray(policy.reliability, float).round(4)
-        return {
-            "flips": table(
-                "Table 2. Repairs and breaks of the 3WD gate on the test set", self.test
-            ),
-            "crl": table("Table 3. CRL, fitted on validation", tuning, crl=reliability),
-        }

@@ -1,6 +1,7 @@
 """The one evaluator: seeded trials of any policy (Section 3.4)."""
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -45,7 +46,7 @@ def over_thresholds(
     policy: ThreeWay,
     opinions: Opinions,
     labels: Labels,
-    thresholds: Float[Array, " thresholds"],
+    thresholds: Sequence[float] | Float[Array, " thresholds"],
     count: int = 30,
 ) -> Trials:
     """`run` at each Th-pos, with one CRL table and the same draws."""

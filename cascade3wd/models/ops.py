@@ -63,18 +63,16 @@ def conv(x: Array, kernel: Array, stride: int, padding: Pair) -> Array:
 
 def _small_depthwise(x: Array, kernel: Array, stride: int, padding: Pair) -> Array:
     """On a map not much larger than the kernel, each channel is one small matrix product."""
-    down, across = (
-        # Whether, for each output, each tap of the kernel lies on each input.
-        np.arange(0, side + 2 * pad - taps + 1, stride)[:, None, None]
-        + np.arange(taps)[:, None]
-        - pad
-        == np.arange(side)
-        for side, taps, pad in zip(x.shape[1:3], kernel.shape[:2], padding, strict=True)
-    )
+
+    def covers(side: int, taps: int, pad: int) -> np.ndarray:
+        """Whether, for each output, each tap of the kernel lies on each input."""
+        starts = np.arange(-pad, side + pad - taps + 1, stride)
+        return starts[:, None, None] + np.arange(taps)[:, None] == np.arange(side)
+
+    down, across = map(covers, x.shape[1:3], kernel.shape[:2], padding)
     layout = np.einsum("iah,jbw->abhwij", down, across).astype(x.dtype)
-    return jnp.einsum(
-        "nhwc,chwij->nijc", x, jnp.einsum("abc,abhwij->chwij", kernel[:, :, 0], layout)
-    )
+    matrices = jnp.einsum("abc,abhwij->chwij", kernel[:, :, 0], layout)
+    return jnp.einsum("nhwc,chwij->nijc", x, matrices)
 
 
 def dense(x: Array, kernel: Array) -> Array:
