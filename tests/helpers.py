@@ -46,20 +46,17 @@ def write_photos(root, count, classes=CONFUSABLE, start=0):
     return root
 
 
-def start(*flags, devices=1, cwd=None, prefix=(), stderr=subprocess.PIPE):
+def start(*flags, devices=1, cwd=None, prefix=()):
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
     command = [*prefix, sys.executable, ROOT / "launch.py", *flags]
     return subprocess.Popen(
-        command, cwd=cwd, env=environment, text=True, stdout=subprocess.DEVNULL, stderr=stderr
+        command,
+        cwd=cwd,
+        env=environment,
+        text=True,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
     )
-
-
-def launch(*flags, **options):
-    """Runs launch.py in a process of its own, which must succeed."""
-    process = start(*flags, **options)
-    _, messages = process.communicate(timeout=600)
-    assert process.returncode == 0, messages
-    return messages
 
 
 def run(*flags):

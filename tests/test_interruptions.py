@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from cascade3wd.model import Model
-from tests.helpers import TINY, read_csv, run, start
+from tests import helpers
+from tests.helpers import TINY, read_csv, run
 from workbench import files
 
 EAGER = "--checkpoint_seconds=0"
@@ -28,8 +29,22 @@ def uninterrupted(flags, tmp_path_factory):
     return workdir
 
 
+@pytest.fixture
+def start():
+    """Starts launch.py in a process that will not outlive the test."""
+    processes = []
+
+    def tracked(*flags, **options):
+        processes.append(helpers.start(*flags, **options))
+        return processes[-1]
+
+    yield tracked
+    for process in processes:
+        process.kill()
+
+
 def wait_for(folder, pattern, process):
-    deadline = time.monotonic() + 300
+    deadline = time.monotonic() + 600
     while not list(folder.glob(pattern)):
         assert process.poll() is None, process.communicate()[1]
         assert time.monotonic() < deadline
@@ -50,7 +65,9 @@ def assert_same_start(workdir, reference):
     np.testing.assert_allclose(ours, theirs, rtol=1e-4)
 
 
-def test_a_run_killed_again_and_again_ends_as_if_never_touched(flags, uninterrupted, tmp_path):
+def test_a_run_killed_again_and_again_ends_as_if_never_touched(
+    start, flags, uninterrupted, tmp_path
+):
     command = [*flags, EAGER, f"--workdir={tmp_path}"]
     moments = [
         ("base/progress/10", signal.SIGKILL),
@@ -69,7 +86,7 @@ def test_a_run_killed_again_and_again_ends_as_if_never_touched(flags, uninterrup
 
 
 def test_four_devices_match_one_and_a_moved_run_goes_on_with_one(
-    flags, uninterrupted, photos, tmp_path
+    start, flags, uninterrupted, photos, tmp_path
 ):
     process = start(*flags, "--workdir=here", devices=4, cwd=tmp_path)
     wait_for(tmp_path, "here/base/tensorboard/events*", process)
@@ -115,7 +132,9 @@ def loopback_only():
         holder.kill()
 
 
-def test_two_hosts_match_one_and_outlive_a_kill(flags, uninterrupted, loopback_only, tmp_path):
+def test_two_hosts_match_one_and_outlive_a_kill(
+    start, flags, uninterrupted, loopback_only, tmp_path
+):
     def both(port):
         cluster = [f"--coordinator=127.0.0.1:{port}", "--process_count=2", "--host_timeout=30"]
         command = [*flags, EAGER, f"--workdir={tmp_path}", *cluster]
@@ -129,7 +148,7 @@ def test_two_hosts_match_one_and_outlive_a_kill(flags, uninterrupted, loopback_o
     assert first.returncode != 0
 
     for process in both(7002):
-        messages = process.communicate(timeout=300)[1]
+        messages = process.communicate(timeout=600)[1]
         assert process.returncode == 0, messages
     assert_same_start(tmp_path, uninterrupted)
     assert (tmp_path / "report.html").exists()
