@@ -14,6 +14,11 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
     os.environ["XDG_CACHE_HOME"] = _cache.name
 
 
+def pytest_collection_modifyitems(items):
+    """Starts the slowest file first, so that the other worker gets through the rest meanwhile."""
+    items.sort(key=lambda item: item.path.name != "test_interruptions.py")
+
+
 @pytest.fixture
 def cache(tmp_path):
     from workbench.cache import Cache
