@@ -44,7 +44,7 @@ def group_classes(
     count, the merging is cut where modularity is highest, which is never at one big group.
 
     >>> group_classes(np.array([[1, 0, 0.2], [0, 1, 0], [0.2, 0, 1]]), count=2)
-    array([0, 1, 0])
+    array([0, 1, 0], dtype=int32)
     """
     steps = list(_merges(similarity, until=count or 1))
     if count is None:

@@ -133,15 +133,20 @@ def loopback_only():
 
 
 def test_two_hosts_match_one_and_outlive_a_kill(
-    start, flags, uninterrupted, loopback_only, tmp_path
+    start, flags, loopback_only, tmp_path
 ):
+    # Every BatchNorm of every step crosses the network, so this run is short.
+    flags = [*flags, "--config.base.train.epochs=2", "--config.experts.train.epochs=1"]
+    run(*flags, f"--workdir={tmp_path}/one")
+    workdir = tmp_path / "two"
+
     def both(port):
         cluster = [f"--coordinator=127.0.0.1:{port}", "--process_count=2", "--host_timeout=30"]
-        command = [*flags, EAGER, f"--workdir={tmp_path}", *cluster]
+        command = [*flags, EAGER, f"--workdir={workdir}", *cluster]
         return [start(*command, f"--process_id={index}", prefix=loopback_only) for index in (0, 1)]
 
     first, second = both(7001)
-    wait_for(tmp_path, "base/progress/20", first)
+    wait_for(workdir, "base/progress/10", first)
     second.kill()
     second.communicate()
     first.communicate(timeout=120)
@@ -150,5 +155,5 @@ def test_two_hosts_match_one_and_outlive_a_kill(
     for process in both(7002):
         messages = process.communicate(timeout=600)[1]
         assert process.returncode == 0, messages
-    assert_same_start(tmp_path, uninterrupted)
-    assert (tmp_path / "report.html").exists()
+    assert_same_start(workdir, tmp_path / "one")
+    assert (workdir / "report.html").exists()
