@@ -205,7 +205,10 @@ def test_a_tfds_data_set_of_two_classes_trains(tmp_path, monkeypatch):
         ("Bag", 3),
         ("Trouser", 3),
     ]
-    assert found["test"]["top1_error"] < 20
+    truth = {decode.decode(path, []).digest: path.parent.name for path in root.glob("*/*.png")}
+    recorded = read_csv(tmp_path / "run/data/splits.csv")
+    assert {row["pixels"]: row["label"] for row in recorded} == truth
+    assert files.read_arrays(tmp_path / "run/base/curves.npz")["loss"][-5:].mean() < 0.3
 
 
 def test_the_default_cascade_keeps_its_trunks_frozen_and_reviews(photos, tmp_path):

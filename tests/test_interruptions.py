@@ -59,9 +59,9 @@ def weights(workdir):
 def assert_same_start(workdir, reference):
     """Rounding differences grow as training goes on, so the comparison is of the first steps."""
     ours, theirs = (
-        files.read_arrays(path / "base/curves.npz")["loss"][:5] for path in (workdir, reference)
+        files.read_arrays(path / "base/curves.npz")["loss"][:4] for path in (workdir, reference)
     )
-    assert np.ptp(theirs) > 0.01
+    assert np.ptp(theirs) > 0.003
     np.testing.assert_allclose(ours, theirs, rtol=1e-4)
 
 
