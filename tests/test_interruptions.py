@@ -132,9 +132,7 @@ def loopback_only():
         holder.kill()
 
 
-def test_two_hosts_match_one_and_outlive_a_kill(
-    start, flags, loopback_only, tmp_path
-):
+def test_two_hosts_match_one_and_outlive_a_kill(start, flags, loopback_only, tmp_path):
     # Every BatchNorm of every step crosses the network, so this run is short.
     flags = [*flags, "--config.base.train.epochs=2", "--config.experts.train.epochs=1"]
     run(*flags, f"--workdir={tmp_path}/one")
