@@ -12,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from cascade3wd.models import winograd
+
 Pair = tuple[int, int]
 
 
@@ -48,17 +50,23 @@ def plain_conv(x: Array, kernel: Array, stride: int, padding: Pair) -> Array:
 def conv(x: Array, kernel: Array, stride: int, padding: Pair) -> Array:
     """A convolution, which is depthwise if the kernel has one input channel and `x` has more."""
     height, width, inputs, outputs = kernel.shape
-    # A stem has too few channels for slices to pay, and no gradient to pass down.
-    if not _on_cpu() or x.shape[-1] == 3:
+    area, depthwise = x.shape[1] * x.shape[2], inputs < x.shape[-1]
+    if not _on_cpu():
         return plain_conv(x, kernel, stride, padding)
-    if inputs < x.shape[-1] and x.shape[1] * x.shape[2] <= 2 * height * width:
+    if depthwise and area <= 2 * height * width:
         return _small_depthwise(x, kernel, stride, padding)
-    padded = _pad(x, (padding[0],) * 2, (padding[1],) * 2)
-    shifts = _shifts(padded, (height, width), (stride, stride))
-    if inputs < x.shape[-1]:
+    # Winograd's transforms pay only on large layers, and need float32's precision.
+    large = area >= 48 and area * inputs * outputs >= 1e6
+    if large and not depthwise and (height, width, stride, x.dtype) == (3, 3, 1, jnp.float32):
+        return winograd.conv(x, kernel, padding)
+    x = _pad(x, (padding[0],) * 2, (padding[1],) * 2)
+    if depthwise:
+        shifts = _shifts(x, (height, width), (stride, stride))
         products = map(operator.mul, shifts, kernel.reshape(-1, outputs))
         return functools.reduce(operator.add, products)
-    return dense(jnp.concatenate(shifts, axis=-1), kernel.reshape(-1, outputs))
+    x = jnp.concatenate(_shifts(x, (1, width), (1, stride)), axis=-1)
+    x = jnp.concatenate(_shifts(x, (height, 1), (stride, 1)), axis=-1)
+    return dense(x, kernel.reshape(-1, outputs))
 
 
 def _small_depthwise(x: Array, kernel: Array, stride: int, padding: Pair) -> Array:
@@ -90,9 +98,8 @@ def max_pool(x: Array, window: int, stride: int, padding: int = 0, *, ceil: bool
         return padding, padding + ceil * overhang
 
     def larger(a: Array, b: Array) -> Array:
-        return jnp.where(
-            a >= b, a, b
-        )  # Cheaper to differentiate than `maximum`, which splits ties.
+        # Cheaper to differentiate than `maximum`, which splits ties.
+        return jnp.where(a >= b, a, b)
 
     x = _pad(x, pads(x.shape[1]), pads(x.shape[2]), -jnp.inf)
     x = functools.reduce(larger, _shifts(x, (window, 1), (stride, 1)))
