@@ -24,6 +24,7 @@ from workbench.progress import log
 from workbench.run import Run
 
 if TYPE_CHECKING:
+    from workbench.classifier import Classifier
     from workbench.jobs import Method
 
 # The flags that each mode needs, and those that it may also take.
@@ -62,11 +63,14 @@ flags.DEFINE_integer(
 )
 
 
-def start(config: ConfigDict) -> "Method":
-    """Sets JAX up and imports the method. Both take seconds, so flags are checked first."""
+def start(config: ConfigDict) -> None:
+    """Sets JAX up. That and importing a method take seconds, so flags are checked first."""
     runtime.configure(Path(FLAGS.cache_dir).expanduser(), deterministic=config.deterministic)
     if FLAGS.distributed or FLAGS.coordinator:
         hosts.connect(FLAGS.coordinator, FLAGS.process_count, FLAGS.process_id, FLAGS.host_timeout)
+
+
+def method_of(config: ConfigDict) -> "Method":
     if config.method == "bovw":
         import bovw.method
 
@@ -74,6 +78,17 @@ def start(config: ConfigDict) -> "Method":
     import cascade3wd.method
 
     return cascade3wd.method
+
+
+def restore(run: Run) -> "Classifier":
+    """`Method.restore`, without importing what training and reports need."""
+    if run.config.method == "bovw":
+        from bovw.classifier import BovwClassifier
+
+        return BovwClassifier(run)
+    from cascade3wd.classifier import CascadeClassifier
+
+    return CascadeClassifier(run)
 
 
 def launch(arguments: list[str], overrides: dict[str, str]) -> None:
@@ -94,19 +109,19 @@ def launch(arguments: list[str], overrides: dict[str, str]) -> None:
     stored = configs.load(FLAGS.config) if FLAGS.mode == "train" else run.config
     config = settings.override(stored, overrides)
     configs.check(config)
-    method = start(config)
+    start(config)
 
     from workbench import jobs
 
     match FLAGS.mode, output:
         case "train", _:
-            jobs.train(method, run, config, FLAGS.data)
+            jobs.train(method_of(config), run, config, FLAGS.data)
         case "evaluate", _:
-            jobs.evaluate(method, run, config, FLAGS.data, output)
+            jobs.evaluate(method_of(config), run, config, FLAGS.data, output)
         case "predict", Path():
-            jobs.predict(method, run, FLAGS.data, output, FLAGS.top_k)
+            jobs.predict(restore, run, FLAGS.data, output, FLAGS.top_k)
         case "export", Path():
-            jobs.export(method, run, output)
+            jobs.export(method_of(config), run, output)
 
 
 def check_flags(arguments: list[str], overrides: dict[str, str]) -> None:

@@ -2,7 +2,7 @@
 
 import collections
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Protocol
 
@@ -82,10 +82,12 @@ def evaluate(
     return results
 
 
-def predict(method: Method, run: Run, source: str | Path, output: Path, top_k: int) -> None:
+def predict(
+    restore: Callable[[Run], Classifier], run: Run, source: str | Path, output: Path, top_k: int
+) -> None:
     predictions.check_destination(output)
     listing = sources.list_source(source, labelled=False)
-    classifier = method.restore(run)
+    classifier = restore(run)
     tally: collections.Counter[str] = collections.Counter()
 
     def rows() -> Iterator[Prediction]:
