@@ -5,7 +5,7 @@ import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -21,6 +21,16 @@ from workbench.cache import Arrays, Cache
 from workbench.errors import UserError
 
 PLAIN_WEIGHTS = "weights.safetensors"
+
+
+class Features(NamedTuple):
+    """What a trunk made of some of a data set's images."""
+
+    values: np.ndarray
+    rows: np.ndarray  # In the data set, ascending.
+
+    def places(self, rows: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.rows, rows)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,13 +102,15 @@ class Model:
             result[place] = self.from_features(batch, np.arange(len(batch)))
         return result
 
-    def cached_features(self, pixels: np.ndarray, pixels_key: str, cache: Cache) -> np.ndarray:
-        """The trunk's output for every image, computed once and kept on disk."""
+    def cached_features(
+        self, pixels: np.ndarray, rows: np.ndarray, pixels_key: str, cache: Cache
+    ) -> Features:
+        """The trunk's output for `pixels[rows]`, computed once and kept on disk."""
         if not self.spec.frozen_blocks:
-            return pixels
+            return Features(pixels, np.arange(len(pixels)))
 
         def fill(arrays: Arrays) -> None:
-            rows, function = np.arange(len(pixels)), _features(self.trunk)
+            function = _features(self.trunk)
             with progress.bar(f"Running {self.spec.backbone}", len(rows)) as bar:
                 for place, batch in devices.batches(function, self._placed_trunk, pixels, rows):
                     arrays["features"][place] = batch
@@ -106,21 +118,18 @@ class Model:
 
         # Kernels differ in their rounding, so an entry holds only where the same ones would run.
         machine = [jax.__version__, jax.devices()[0].device_kind, os.environ.get("XLA_FLAGS")]
+        spec = self.spec
         key = files.fingerprint(
             pixels_key,
-            [
-                self.spec.backbone,
-                self.spec.size,
-                self.spec.frozen_blocks,
-                str(self.trunk.precision),
-            ],
+            rows,
+            [spec.backbone, spec.size, spec.frozen_blocks, str(self.trunk.precision)],
             *jax.tree.leaves(self.weights.trunk),
             files.source_fingerprint(*Path(network.__file__).parent.glob("*.py")),
             machine,
         )
-        one = network.outline(self.spec)[1]
-        layout = {"features": ((len(pixels), *one.shape), one.dtype)}
-        return cache.fetch(key, layout, fill).arrays["features"]
+        one = network.outline(spec)[1]
+        layout = {"features": ((len(rows), *one.shape), one.dtype)}
+        return Features(cache.fetch(key, layout, fill).arrays["features"], rows)
 
     def save(self, folder: Path, *, plain: bool = False) -> None:
         """Writes an Orbax checkpoint, or with `plain` a safetensors file."""

@@ -1,4 +1,4 @@
-"""The cascade's stages in order: base, groups, experts, probabilities, decisions."""
+"""The cascade's stages in order: base, groups, selection, experts, probabilities, decisions."""
 
 import dataclasses
 import functools
@@ -8,10 +8,10 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from cascade3wd import experts, grouping, keys, sizing
+from cascade3wd import experts, grouping, keys, selection, sizing
 from cascade3wd.decisions import Decisions, tuning_part
 from cascade3wd.experts import Experts
-from cascade3wd.model import Model
+from cascade3wd.model import Features, Model
 from cascade3wd.models import network, pretrained
 from cascade3wd.models.network import Spec, Variables
 from cascade3wd.observations import Observations, observe
@@ -58,7 +58,7 @@ def train(run: Run, dataset: Dataset) -> None:
 class _Training:
     run: Run
     dataset: Dataset
-    trunk_outputs: dict[Spec, np.ndarray] = dataclasses.field(default_factory=dict)
+    trunk_outputs: dict[tuple[Spec, bytes], Features] = dataclasses.field(default_factory=dict)
 
     @property
     def config(self) -> ConfigDict:
@@ -72,8 +72,9 @@ class _Training:
     def run_stages(self) -> None:
         run, config = self.run, self.config
         all_classes = np.zeros(len(self.dataset.classes), np.int32)
-        base = self.fine_tune("base", self.start(0, [all_classes]), config.base.train)
-        groups = self.group(base)
+        start = self.start(0, [all_classes])
+        base = self.fine_tune("base", start, config.base.train, self.dataset.rows(TRAIN))
+        groups, selected = self.group(base), self.select(base)
         stages = experts.stages_by_class(groups, shared=config.experts.shared)
         models = {}
         for stage in sorted(set(stages.tolist()) - {""}):
@@ -82,12 +83,15 @@ class _Training:
             else:
                 # Only the group's own members matter, so equal groups match under --reuse.
                 start = dataclasses.replace(base, scopes=(stages == stage).astype(np.int32)[None])
-            models[stage] = self.fine_tune(stage, start, config.experts.train, stages == stage)
+            models[stage] = self.fine_tune(
+                stage, start, config.experts.train, selected, stages == stage
+            )
 
         def write_probabilities(folder: Path) -> None:
             panel = Experts(groups, config.experts.shared, models)
             for split in (VALIDATION, TEST):
-                seen = observe(base, panel, self.dataset, split, self.probabilities)
+                runner = functools.partial(self.probabilities, split=split)
+                seen = observe(base, panel, self.dataset, split, runner)
                 seen.save(folder / f"{SPLITS[split]}.npz")
 
         def write_decisions(folder: Path) -> None:
@@ -109,21 +113,25 @@ class _Training:
         )
         return Model(spec, weights, np.stack(scopes), self.config.precision)
 
-    def features(self, model: Model) -> np.ndarray:
-        if model.spec not in self.trunk_outputs:
-            pixels = self.dataset.pixels
-            features = model.cached_features(pixels.at(model.spec.size), pixels.key, self.run.cache)
-            self.trunk_outputs[model.spec] = features
-        return self.trunk_outputs[model.spec]
+    def features(self, model: Model, rows: np.ndarray) -> Features:
+        pixels, entry = self.dataset.pixels, (model.spec, rows.tobytes())
+        if entry not in self.trunk_outputs:
+            self.trunk_outputs[entry] = model.cached_features(
+                pixels.at(model.spec.size), rows, pixels.key, self.run.cache
+            )
+        return self.trunk_outputs[entry]
 
-    def probabilities(self, model: Model, rows: np.ndarray) -> np.ndarray:
-        return model.from_features(self.features(model), rows)
+    def probabilities(self, model: Model, rows: np.ndarray, split: int) -> np.ndarray:
+        """For some rows of a split, whose trunk outputs are cached together."""
+        features = self.features(model, self.dataset.rows(split))
+        return model.from_features(features.values, features.places(rows))
 
     def group(self, base: Model) -> np.ndarray:
         settings, rows = self.config.groups, self.tuning_rows
 
         def build(folder: Path) -> None:
-            probabilities, labels = self.probabilities(base, rows)[:, 0], self.dataset.labels[rows]
+            probabilities = self.probabilities(base, rows, VALIDATION)[:, 0]
+            labels = self.dataset.labels[rows]
             similarity = grouping.similarity(
                 grouping.confusion(probabilities, labels, soft=settings.soft)
             )
@@ -134,34 +142,57 @@ class _Training:
         inputs = files.fingerprint(self.run.inputs_of("base"), settings.to_dict(), rows)
         return experts.read_groups(self.run.stage("groups", inputs, build))
 
+    def select(self, base: Model) -> np.ndarray:
+        """The training rows that the experts learn from."""
+        rows, seed = self.dataset.rows(TRAIN), self.config.seed
+        count = selection.size(self.config.experts.share, len(rows), len(self.dataset.classes))
+        if count == len(rows):
+            return rows
+
+        def build(folder: Path) -> None:
+            parts = np.array_split(rows, 1 + len(rows) // 8192)  # Classes may be many, too.
+            confidence = [self.probabilities(base, part, TRAIN).max(axis=(1, 2)) for part in parts]
+            labels = self.dataset.labels[rows]
+            chosen = selection.choose(np.concatenate(confidence), labels, count, seed)
+            files.write_arrays(folder / "selection.npz", {"places": chosen})
+
+        folder = self.run.stage(
+            "selection", files.fingerprint(self.run.inputs_of("base"), count), build
+        )
+        return rows[files.read_arrays(folder / "selection.npz")["places"]]
+
     def fine_tune(
-        self, stage: str, start: Model, settings: ConfigDict, members: np.ndarray | None = None
+        self,
+        stage: str,
+        start: Model,
+        settings: ConfigDict,
+        pool: np.ndarray,
+        members: np.ndarray | None = None,
     ) -> Model:
-        """Trains the top of `start` on the images of the classes in `members`, or on all."""
+        """Trains the top of `start` on the rows of `pool` whose class is in `members`, or all."""
         labels = self.dataset.labels
         rows, checked = (
             part if members is None else part[members[labels[part]]]
-            for part in (self.dataset.rows(TRAIN), self.tuning_rows)
+            for part in (pool, self.tuning_rows)
         )
 
         def validate(variables: Variables) -> float:
-            probabilities = self.probabilities(start.with_top(variables), checked)[:, 0]
-            predicted = np.where(True if members is None else members, probabilities, -1).argmax(
-                axis=1
-            )
-            return metrics.percent(predicted != labels[checked]) if len(checked) else np.nan
+            probabilities = self.probabilities(start.with_top(variables), checked, VALIDATION)
+            among_members = np.where(True if members is None else members, probabilities[:, 0], -1)
+            wrong = among_members.argmax(axis=1) != labels[checked]
+            return metrics.percent(wrong) if len(checked) else np.nan
 
         def build(folder: Path) -> None:
             key = jax.random.key_data(keys.stream(self.config.seed, stage))
-            steps = sizing.steps(settings, len(rows))
+            steps, batch = sizing.steps(settings, len(rows)), sizing.batch_size(settings, len(rows))
+            features = self.features(start, pool)
+            self.features(start, self.dataset.rows(VALIDATION))  # Signals wait while a loop runs.
             variables, curves = loop.fine_tune(
                 start.top,
                 start.weights.top,
                 Recipe(*(settings[name] for name in Recipe._fields)),
                 Task(np.asarray(key), start.scopes, steps, settings.warmup, settings.learning_rate),
-                loop.Examples(
-                    self.features(start), labels, rows, sizing.batch_size(settings, len(rows))
-                ),
+                loop.Examples(features.values, labels[features.rows], features.places(rows), batch),
                 validate,
                 folder,
                 self.run.checkpoint_seconds,
@@ -173,6 +204,7 @@ class _Training:
         inputs = files.fingerprint(
             self.dataset.fingerprint(TRAIN, VALIDATION),
             [config.seed, config.precision, config.deterministic, settings.to_dict(), start.spec],
+            np.searchsorted(self.dataset.rows(TRAIN), rows),
             start.scopes,
             *jax.tree.leaves(start.weights),
         )

@@ -15,11 +15,12 @@ def get_config() -> ConfigDict:
     config.base.max_side = 196
 
     config.experts.shared = True
+    config.experts.share = 0.4
     config.experts.network.backbone = "dinov2_small"
     config.experts.network.weights = "hub"
     config.experts.network.trained_blocks = 1
     config.experts.network.size = (0, 0)
-    config.experts.network.zoom = 1.2
+    config.experts.network.zoom = 1.6
     config.experts.network.max_side = 154
 
     for training in (config.base.train, config.experts.train):

@@ -51,6 +51,7 @@ def get_config() -> ConfigDict:
     config.experts = ConfigDict()
     config.experts.shared = False  # One network for all groups, instead of a copy of the base each.
     config.experts.network = _network()  # Read only when shared.
+    config.experts.share = 1.0  # Of a large training set to learn from, doubtful photos first.
     config.experts.train = _training(epochs=5, learning_rate=2e-4)
 
     config.gate = ConfigDict()

@@ -55,6 +55,7 @@ _CASCADE = {
     **_under("experts.network", _NETWORK),
     **_under("experts.train", _TRAINING),
     "precision": one_of("auto", "float32", "bfloat16"),
+    "experts.share": between(0, 1),
     "groups.count": at_least(0),
     "gate.policy": one_of(
         "base", "3wd", "crl", "confidence", "ensemble", "expert_alone", "cascade"

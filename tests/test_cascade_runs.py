@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import cascade3wd
+from cascade3wd import selection
 from cascade3wd.model import Model
 from cascade3wd.models import pretrained
 from cascade3wd.observations import Observations
@@ -211,7 +212,11 @@ def test_a_tfds_data_set_of_two_classes_trains(tmp_path, monkeypatch):
     assert files.read_arrays(tmp_path / "run/base/curves.npz")["loss"][-5:].mean() < 0.3
 
 
-def test_the_default_cascade_keeps_its_trunks_frozen_and_reviews(photos, tmp_path):
+def test_the_default_cascade_selects_photos_freezes_trunks_and_reviews(
+    photos, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(selection, "FEWEST", 120)
+    monkeypatch.setattr(selection, "FEWEST_PER_CLASS", 0)
     small = [
         "--config.base.size=64,64",
         "--config.experts.network.size=28,28",
@@ -236,6 +241,9 @@ def test_the_default_cascade_keeps_its_trunks_frozen_and_reviews(photos, tmp_pat
     ]
     assert found["test"]["top1_error"] == found["variants"]["cascade"]["top1_error"] < 35
     assert not found["review"]["certified"] and "only an estimate" in found["remarks"][0]
+
+    steps = [len(np.load(p)["loss"]) for p in sorted(tmp_path.glob("run/**/curves.npz"))]
+    assert steps == [50, 38]  # Five epochs in batches of 16, over 160 photos and over 120.
 
     tensors = pretrained.read(pretrained.locate("mobilenet_v3", "hub"))
     stem = cascade.base.weights.trunk["batch_stats"]["bn1"]
