@@ -23,7 +23,25 @@ SHORT_TRAINING = [
     "--config.base.size=16,12",
     "--config.base.train.epochs=1",
     "--config.base.train.batch_size=256",
+    "--config.experts.train.epochs=1",
     "--config.experts.train.batch_size=256",
+]
+# With many classes, the stages of the preset `cascade` on the same small network.
+SHARED_EXPERT = [
+    "--config.base.train.epochs=5",
+    "--config.experts.train.epochs=5",
+    "--config.base.train.learning_rate=0.01",
+    "--config.experts.train.learning_rate=0.01",
+    "--config.experts.shared=true",
+    "--config.experts.network.weights=random",
+    "--config.experts.network.width=0.125",
+    "--config.experts.network.small_stem=true",
+    "--config.experts.network.auxiliary_heads=false",
+    "--config.experts.network.size=16,12",
+    "--config.groups.count=0",
+    "--config.groups.soft=true",
+    "--config.gate.policy=cascade",
+    "--config.review.max_error=0.05",
 ]
 
 
@@ -40,9 +58,7 @@ def write_photos(root: Path, files: int, classes: int) -> None:
         for index in range(label, files, classes):
             ink = np.float32(colours[label] * generator.uniform(0.9, 1, 3))
             image = np.uint8(255 - pool[generator.integers(len(pool))][..., None] * ink)
-            image[0, :20] = (
-                255 * (index >> np.arange(20) & 1)[:, None]
-            )  # Makes each photo distinct.
+            image[0, :20] = 255 * (index >> np.arange(20) & 1)[:, None]  # Makes it distinct.
             cv2.imwrite(str(root / f"{label}/{index}.jpg"), cv2.resize(image, (60, 80)))
 
     for _ in prefetch.threaded(write_class, range(classes), chunk=1):
@@ -78,7 +94,7 @@ def main() -> None:
             f"--cache_dir={folder}/cache",
         ]
         jobs = {
-            "train": SHORT_TRAINING,
+            "train": SHORT_TRAINING + (SHARED_EXPERT if classes > 37 else []),
             "evaluate": ["--mode=evaluate"],
             "predict": ["--mode=predict", f"--output={folder}/labels.csv"],
         }
@@ -87,6 +103,7 @@ def main() -> None:
             {"files": files, "classes": classes}
             | {f"{job}_s": round(seconds) for job, (seconds, _) in measured.items()}
             | {f"{job}_GB": memory for job, (_, memory) in measured.items()}
+            | {"copies": len((folder / "run/data/problems.csv").read_text().splitlines()) - 1}
             | {"error": results(folder / "run")["test"]["top1_error"]}
             | {"report_MB": (folder / "run/report.html").stat().st_size / 1e6}
         )

@@ -13,7 +13,7 @@ from cascade3wd.models.pth import read_pth
 from workbench.errors import UserError
 
 _LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
-_AXES = {2: (1, 0), 4: (2, 3, 1, 0)}
+AXES = {2: (1, 0), 4: (2, 3, 1, 0)}  # From PyTorch's kernels to ours, by their dimensions.
 # What a checkpoint may hold that we have no use for: its own heads, and training leftovers.
 _UNUSED = re.compile(r"^(fc|classifier|AuxLogits|aux[12])\.|num_batches_tracked$|mask_token$")
 
@@ -47,22 +47,26 @@ def read(path: Path) -> dict[str, np.ndarray]:
         raise UserError(f"Cannot read {path} as safetensors ({error}). Get it again.") from None
 
 
+def torch_name(path: tuple[str, ...]) -> str:
+    _, *modules, leaf = path
+    return ".".join([*modules, _LEAVES.get(leaf, leaf)])
+
+
 def import_weights(fresh: Weights, tensors: Mapping[str, np.ndarray]) -> Weights:
     """`fresh` with everything but its heads replaced. Any mismatch is an error that lists all."""
     unused, problems = {name for name in tensors if not _UNUSED.search(name)}, []
 
     def fetch(path: tuple[str, ...], ours: np.ndarray) -> np.ndarray:
-        _, *modules, leaf = path
-        if modules[-1] == "head":
+        if path[-2] == "head":
             return ours
-        name = ".".join([*modules, _LEAVES.get(leaf, leaf)])
+        name = torch_name(path)
         unused.discard(name)
         if name not in tensors:
             problems.append(f"missing: {name}")
             return ours
         theirs = tensors[name]
-        if leaf == "kernel" and theirs.ndim in _AXES:
-            theirs = theirs.transpose(_AXES[theirs.ndim])
+        if path[-1] == "kernel" and theirs.ndim in AXES:
+            theirs = theirs.transpose(AXES[theirs.ndim])
         if theirs.shape != ours.shape:
             problems.append(f"wrong shape: {name} gives {theirs.shape}, not {ours.shape}")
         return np.ascontiguousarray(theirs, np.float32)

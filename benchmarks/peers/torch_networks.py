@@ -1,0 +1,79 @@
+"""Prints PyTorch's images per second, in the better of its two memory layouts.
+
+forward BACKBONE HEIGHT WIDTH BATCH SECONDS, or train googlenet HEIGHT WIDTH BATCH SECONDS [compile]
+"""
+
+import statistics
+import sys
+import time
+from collections.abc import Callable
+
+import torch
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+CLASSES = 37
+
+
+def network(backbone: str) -> torch.nn.Module:
+    if backbone == "googlenet":
+        import torchvision
+
+        return torchvision.models.googlenet(
+            num_classes=CLASSES, aux_logits=False, init_weights=False
+        )
+    if backbone == "dinov2_small":
+        import transformers
+
+        return transformers.Dinov2Model.from_pretrained("facebook/dinov2-small")
+    import timm
+
+    name = {"inception_v3": "inception_v3", "mobilenet_v3": "mobilenetv3_large_100"}[backbone]
+    return timm.create_model(name, num_classes=CLASSES)
+
+
+def forward(model: torch.nn.Module, images: torch.Tensor) -> Callable[[], object]:
+    model.eval()
+    return torch.inference_mode()(lambda: model(images))
+
+
+def train(model: torch.nn.Module, images: torch.Tensor) -> Callable[[], object]:
+    optimiser = torch.optim.AdamW(model.parameters(), fused=True)
+    labels = torch.randint(CLASSES, (len(images),), device=DEVICE)
+
+    def step() -> None:
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=DEVICE == "cuda"):
+            loss = torch.nn.functional.cross_entropy(model(images), labels)
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+
+    return step
+
+
+def median_seconds(call: Callable[[], object], budget: float) -> float:
+    calls, times = 10 if DEVICE == "cuda" else 1, []
+    while len(times) < 4 or sum(times[1:]) * calls < budget:
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        torch.get_device_module(DEVICE).synchronize()
+        times.append((time.perf_counter() - start) / calls)
+    return statistics.median(times[1:])
+
+
+def main(job: str, backbone: str, *sizes: str) -> None:
+    height, width, batch, budget = map(int, sizes[:4])
+    torch.backends.cudnn.benchmark = True
+    times = []
+    for layout in (torch.contiguous_format, torch.channels_last):
+        model = network(backbone).to(DEVICE, memory_format=layout)
+        model = torch.compile(model) if "compile" in sizes else model
+        images = torch.randn(batch, 3, height, width).to(DEVICE, memory_format=layout)
+        times.append(
+            median_seconds({"forward": forward, "train": train}[job](model, images), budget)
+        )
+    print(batch / min(times))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,97 @@
+"""Forward passes and the training step against PyTorch, and what feeding the step costs."""
+
+import time
+from collections.abc import Iterator
+
+import jax
+import numpy as np
+
+from benchmarks.speed.timing import Setup, by_rate, seconds
+from cascade3wd.model import Model
+from cascade3wd.models import network
+from cascade3wd.models.network import Spec
+from cascade3wd.training import devices, loop, step
+from workbench.cache import Cache
+from workbench.tables import Row
+
+CLASSES = 37
+SIZES = {
+    "googlenet": [(128, 128), (224, 224)],
+    "inception_v3": [(128, 128), (299, 299)],
+    "mobilenet_v3": [(128, 96), (224, 224)],
+    "dinov2_small": [(126, 98), (224, 224)],
+}
+RECIPE = step.Recipe(dropout=0.2)
+PEER_SECONDS = 1
+
+
+def fresh(spec: Spec) -> Model:
+    weights = network.random_weights(jax.random.key(0), spec)
+    return Model(spec, weights, np.zeros((1, CLASSES), np.int32))
+
+
+def noise(count: int, spec: Spec) -> np.ndarray:
+    return np.random.default_rng(0).integers(256, size=(count, *spec.size, 3), dtype=np.uint8)
+
+
+def forward(setup: Setup) -> Iterator[Row]:
+    """Ours runs from uint8 pixels on the host to probabilities on the host."""
+    batch = devices.inference_batch()
+
+    def ours(spec: Spec) -> float:
+        model, pixels, rows = fresh(spec), noise(batch, spec), np.arange(batch)
+        model.from_pixels(pixels, rows)
+        return batch / seconds(lambda: model.from_pixels(pixels, rows), 5)
+
+    for backbone, sizes in SIZES.items():
+        for size in sizes:
+            _, peer = setup.peer(
+                "torch_networks.py", "forward", backbone, *size, batch, PEER_SECONDS
+            )
+            name = "Forward, {} at {}×{}".format(backbone, *size)
+            yield by_rate(name, ours(Spec(backbone, size, CLASSES)), peer)
+
+
+def training(setup: Setup) -> Iterator[Row]:
+    on_cpu = jax.default_backend() == "cpu"
+    side, batch, steps = (128, 32, 3) if on_cpu else (224, 128, 50)
+    placed, fed = _rates(setup, Spec("googlenet", (side, side), CLASSES), batch, steps)
+    for mode in ["eager"] if on_cpu else ["eager", "compile"]:
+        sizes = side, side, batch, PEER_SECONDS
+        _, peer = setup.peer("torch_networks.py", "train", "googlenet", *sizes, mode)
+        yield by_rate(f"Training step, googlenet at {side}×{side}, against {mode}", placed, peer)
+    yield by_rate("Feeding it from disk", fed, placed)
+
+    placed, fed = _rates(setup, Spec("mobilenet_v3", (128, 96), CLASSES, 1, 3), 64, 20)
+    yield by_rate("Feeding mobilenet_v3's top from disk", fed, placed)
+
+
+def _rates(setup: Setup, spec: Spec, batch: int, steps: int) -> tuple[float, float]:
+    """Images per second of the step on a batch that stays on the device, and of the real loop."""
+    model, rows, epochs = fresh(spec), np.arange(batch * steps), 1 + setup.repeats
+    pixels = np.memmap(setup.scratch / "pixels", np.uint8, "w+", shape=(len(rows), *spec.size, 3))
+    pixels[:] = noise(len(rows), spec)
+    inputs = model.cached_features(pixels, rows, "noise", Cache(setup.scratch)).values
+    task = step.Task(np.zeros(2, np.uint32), model.scopes, epochs * steps, 0.1, 1e-3)
+
+    epoch_ends = []
+
+    def note_time(_: object) -> float:
+        epoch_ends.append(time.perf_counter())
+        return 0.0
+
+    examples, folder = loop.Examples(inputs, rows % CLASSES, rows, batch), setup.scratch / "run"
+    loop.fine_tune(model.top, model.weights.top, RECIPE, task, examples, note_time, folder, np.inf)
+
+    train_step = devices.parallel_step(model.top, RECIPE)
+    state, task = devices.place((step.initial_state(model.weights.top, RECIPE), task))
+    data = jax.pmap(lambda x: x)([devices.shard(array, rows[:batch]) for array in examples[:2]])
+
+    def epoch() -> None:
+        nonlocal state
+        for _ in range(steps):
+            state, loss = train_step(state, task, *data)
+        loss.block_until_ready()
+
+    epoch()
+    return len(rows) / seconds(epoch, setup.repeats), len(rows) / np.median(np.diff(epoch_ends))
