@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from pathlib import Path
 
 import jax
@@ -47,7 +48,21 @@ def prepare(config: ConfigDict, listing: Listing, cache: Cache) -> Dataset:
     for settings, spec in zip(_networks(config), specs, strict=True):
         if settings.weights != "random":
             _starting_weights(settings, spec, jax.random.key(0))
+    cache.require(_cache_bytes(config, listing, specs))
     return load_for_training(listing, [spec.size for spec in specs], cache, config.split_seed)
+
+
+def _cache_bytes(config: ConfigDict, listing: Listing, specs: list[Spec]) -> int:
+    """About what the decoded images and the frozen trunks' outputs will take."""
+    images, classes = len(listing), len(set(listing.labels))
+    training = listing.splits.count("train") or round(0.8 * images)
+    unselected = training - selection.size(config.experts.share, training, classes)
+    total = images * sum(3 * math.prod(size) for size in {spec.size for spec in specs})
+    for spec, count in zip(specs, (images, images - unselected), strict=False):
+        if spec.frozen_blocks:
+            output = network.outline(spec)[1]
+            total += count * output.size * output.dtype.itemsize
+    return total
 
 
 def train(run: Run, dataset: Dataset) -> None:

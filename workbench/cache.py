@@ -1,5 +1,6 @@
 """A bounded store on disk for arrays that can be rebuilt: decoded images and trunk outputs."""
 
+import contextlib
 import dataclasses
 import math
 import os
@@ -66,36 +67,43 @@ class Cache:
             shutil.rmtree(draft, ignore_errors=True)
         return Entry(arrays, notes)
 
-    def _make_room(self, needed: int) -> None:
-        """Evicts abandoned drafts, then the least recently used entries, until `needed` fits."""
-        limit = self.gigabytes * 1e9
+    def require(self, needed: int) -> int:
+        """The bytes that the arrays may take, which must be at least `needed`."""
+        limit = int(self.gigabytes * 1e9)
         if needed > limit:
             raise UserError(
                 f"This run needs {needed / 1e9:.3g} GB of cache, above --cache_gb="
                 f"{self.gigabytes:g}. Raise that flag, or lower the input size."
             )
-        store = self.folder / "arrays"
-        for draft in store.glob("partial-*/lock"):
-            try:
-                with filelock.FileLock(draft, blocking=False):
-                    shutil.rmtree(draft.parent, ignore_errors=True)
-            except filelock.Timeout:
-                continue
-        records = sorted(store.glob("*/entry.json"), key=lambda record: record.stat().st_mtime)
-        sizes = {r.parent: sum(f.stat().st_size for f in r.parent.iterdir()) for r in records}
-        used = sum(sizes.values())
-        available = shutil.disk_usage(store).free + used
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._remove_abandoned_drafts()
+        available = shutil.disk_usage(self.folder).free + sum(self._sizes().values())
         if needed > available:
             raise UserError(
                 f"This run needs {needed / 1e9:.3g} GB of cache, but {self.folder} has room for "
                 f"{available / 1e9:.3g} GB. Point --cache_dir at a larger disk, or lower the "
                 "input size."
             )
+        return min(limit, available)
+
+    def _make_room(self, needed: int) -> None:
+        room, sizes = self.require(needed), self._sizes()
+        used = sum(sizes.values())
         for entry, size in sizes.items():
-            if used + needed <= min(limit, available):
+            if used + needed <= room:
                 break
             shutil.rmtree(entry, ignore_errors=True)
             used -= size
+
+    def _sizes(self) -> dict[Path, int]:
+        """Each entry's bytes, from the least recently used."""
+        records = sorted(self.folder.glob("arrays/*/entry.json"), key=lambda r: r.stat().st_mtime)
+        return {r.parent: sum(f.stat().st_size for f in r.parent.iterdir()) for r in records}
+
+    def _remove_abandoned_drafts(self) -> None:
+        for lock in self.folder.glob("arrays/partial-*/lock"):
+            with contextlib.suppress(filelock.Timeout), filelock.FileLock(lock, blocking=False):
+                shutil.rmtree(lock.parent, ignore_errors=True)
 
 
 def _map(path: Path, mode: Literal["r", "w+"], shape: tuple[int, ...], dtype: Any) -> np.ndarray:
