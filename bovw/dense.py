@@ -27,14 +27,11 @@ Positions = Float[np.ndarray, "descriptors 2"]
 
 def gradients(images: Images) -> Gradients:
     """The gradient's strength in each direction, from 0 to about 1."""
-    padded = jnp.pad(jnp.sqrt(filters.grey(images) / 255), ((0, 0), (1, 1), (1, 1)), mode="edge")[
-        :, None
-    ]
+    lightness = jnp.sqrt(filters.grey(images) / 255)
+    padded = jnp.pad(lightness, ((0, 0), (1, 1), (1, 1)), mode="edge")[:, None]
     dx = padded[..., 1:-1, 2:] - padded[..., 1:-1, :-2]
     dy = padded[..., 2:, 1:-1] - padded[..., :-2, 1:-1]
-    angles = np.asarray(np.arange(ORIENTATIONS) * 2 * np.pi / ORIENTATIONS, np.float32)[
-        :, None, None
-    ]
+    angles = (np.arange(ORIENTATIONS)[:, None, None] * 2 * np.pi / ORIENTATIONS).astype(np.float32)
     # Each gradient is shared between the two directions beside it, without any arc tangent.
     floor = float(np.cos(2 * np.pi / ORIENTATIONS))
     along = np.cos(angles) * dx + np.sin(angles) * dy

@@ -50,9 +50,8 @@ def _seed(key: Array, points: Array, words: int) -> Array:
         return options[best], picks[best]
 
     far = jnp.full(len(points), 4 * norms.max() + 1)
-    return points[
-        jax.lax.scan(add_centre, far, jax.random.uniform(key, (words, SEEDING_CANDIDATES)))[1]
-    ]
+    _, picks = jax.lax.scan(add_centre, far, jax.random.uniform(key, (words, SEEDING_CANDIDATES)))
+    return points[picks]
 
 
 def refine(points: Points, centres: Centres, tolerance: float = TOLERANCE) -> Centres:

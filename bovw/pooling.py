@@ -26,9 +26,8 @@ def blocks(down: Array, across: Array, pattern: str) -> list[Array]:
         return [whole, grid(2), grid(4)]
     y, x = down - 0.5, across - 0.5
     outer = jnp.maximum(jnp.abs(y), jnp.abs(x)) > 0.25
-    trapezoid = jnp.where(
-        jnp.abs(y) >= jnp.abs(x), 4 + (y > 0), 6 + (x > 0)
-    )  # Top, bottom, left, right.
+    # Blocks 4 to 7 are at the top, bottom, left and right.
+    trapezoid = jnp.where(jnp.abs(y) >= jnp.abs(x), 4 + (y > 0), 6 + (x > 0))
     return [whole, whole + outer, jnp.where(outer, trapezoid, grid(2))]
 
 

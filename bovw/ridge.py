@@ -61,8 +61,7 @@ def choose_blend(
     def loss(blend: np.ndarray) -> float:
         _, scores = solve(np.tensordot(blend, kernels, 1), targets, views)
         sharpness = fit_softmax_weights(scores[..., None], labels, SHARPNESS)
-        return -special.log_softmax(sharpness * scores, axis=1)[
-            np.arange(len(labels)), labels
-        ].mean()
+        log_probabilities = special.log_softmax(sharpness * scores, axis=1)
+        return -log_probabilities[np.arange(len(labels)), labels].mean()
 
     return min(BLENDS, key=loss)
