@@ -167,7 +167,7 @@ def main() -> None:
     log.addHandler(logging.StreamHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
-    runtime.keep_freed_memory()
+    runtime.tune_memory()
     with explained():
         launch(*parse_flags(sys.argv))
 

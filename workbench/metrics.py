@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from workbench.tables import Row
 
@@ -111,6 +111,8 @@ def fit_softmax_weights(scores: np.ndarray, labels: np.ndarray, prior: np.ndarra
     `scores` is [images, classes, sources]; with one source, w is an inverse temperature. A pull
     towards `prior`, worth a few images, keeps w finite when the images are few or all right.
     """
+    from scipy import optimize  # Slow to import, and predicting has no need of it.
+
     true = scores[np.arange(len(labels)), labels].sum(axis=0)
     stiffness = 4 / np.sum(prior**2)
 

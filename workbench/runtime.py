@@ -1,6 +1,8 @@
 """Process-wide JAX settings, which must be made before the first computation."""
 
+import atexit
 import ctypes
+import gc
 import os
 import platform
 from pathlib import Path
@@ -22,12 +24,13 @@ def configure(cache_dir: Path, *, deterministic: bool) -> None:
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
-def keep_freed_memory() -> None:
-    """Stops glibc from returning large blocks to the system. This suits a process of our own.
-
-    XLA allocates its scratch space anew for every call, and the page faults that follow can cost
-    a quarter of a network's time on a CPU.
-    """
+def tune_memory() -> None:
+    """Makes freeing memory rarer. This suits a process of our own, and is not for a library."""
+    # Importing and tracing make many lasting objects, which each collection would visit again.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # XLA allocates its scratch space anew for every call. If glibc returns it to the system, the
+    # page faults that follow can cost a quarter of a network's time on a CPU.
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_max, arena_max = -1, -4, -8
         for option, value in ((trim_threshold, -1), (mmap_max, 0), (arena_max, 1)):

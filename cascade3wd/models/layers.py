@@ -1,7 +1,7 @@
 """Layers that the backbones share. They compute in their input's dtype, with float32 parameters."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import flax.linen as nn
 import jax
@@ -45,7 +45,26 @@ class Mode(NamedTuple):
         return self.keys is not None
 
 
-class Conv(nn.Module):
+class Weighted(nn.Module):
+    """A module that takes stored parameters as they are.
+
+    Flax would trace each one's initialiser to check its shape, which doubles the time to start.
+    """
+
+    @nn.nowrap
+    def param(self, name: str, *args: Any, **kwargs: Any) -> Any:
+        if self.has_variable("params", name):
+            return self.get_variable("params", name)
+        return super().param(name, *args, **kwargs)
+
+
+class BatchNorm(Weighted, nn.BatchNorm): ...
+
+
+class LayerNorm(Weighted, nn.LayerNorm): ...
+
+
+class Conv(Weighted):
     features: int
     window: ops.Pair = (1, 1)
     stride: int = 1
@@ -64,7 +83,7 @@ class Conv(nn.Module):
         return y
 
 
-class Dense(nn.Module):
+class Dense(Weighted):
     features: int
 
     @nn.compact
@@ -76,7 +95,7 @@ class Dense(nn.Module):
 
 def batch_norm(x: Array, train: bool, epsilon: float, name: str) -> Array:
     """Normalises by the statistics of the whole batch, over all devices."""
-    return nn.BatchNorm(
+    return BatchNorm(
         not train, momentum=0.9, epsilon=epsilon, dtype=x.dtype, axis_name=DEVICES, name=name
     )(x)
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from cascade3wd.models.layers import Block, Conv, Dense, Mode
+from cascade3wd.models.layers import Block, Conv, Dense, LayerNorm, Mode, Weighted
 
 PATCH = 14
 GRID = 37  # The side of the stored position embeddings.
@@ -28,10 +28,10 @@ def _bicubic(source: int, target: int) -> np.ndarray:
 
 
 def _norm(x: Array, name: str) -> Array:
-    return nn.LayerNorm(epsilon=1e-6, dtype=x.dtype, name=name)(x)
+    return LayerNorm(epsilon=1e-6, dtype=x.dtype, name=name)(x)
 
 
-class Embeddings(nn.Module):
+class Embeddings(Weighted):
     width: int
 
     @nn.compact
@@ -66,7 +66,7 @@ class Attention(nn.Module):
         return Dense(width, name="output.dense")(mixed.swapaxes(1, 2).reshape(asking.shape))
 
 
-class Layer(nn.Module):
+class Layer(Weighted):
     gated: bool
     class_token_only: bool  # All that the last layer need compute, at a sixth of the cost.
 
