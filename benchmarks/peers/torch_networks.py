@@ -1,6 +1,6 @@
-"""Prints PyTorch's images per second, in the better of its two memory layouts.
+"""Prints PyTorch's images per second, in its best memory layout and at its best batch size.
 
-forward BACKBONE HEIGHT WIDTH BATCH SECONDS, or train googlenet HEIGHT WIDTH BATCH SECONDS [compile]
+forward|train BACKBONE HEIGHT WIDTH BATCH[,BATCH...] [compile]
 """
 
 import statistics
@@ -50,9 +50,9 @@ def train(model: torch.nn.Module, images: torch.Tensor) -> Callable[[], object]:
     return step
 
 
-def median_seconds(call: Callable[[], object], budget: float) -> float:
+def median_seconds(call: Callable[[], object]) -> float:
     calls, times = 10 if DEVICE == "cuda" else 1, []
-    while len(times) < 4 or sum(times[1:]) * calls < budget:
+    while len(times) < 4 or sum(times[1:]) * calls < 0.5:
         start = time.perf_counter()
         for _ in range(calls):
             call()
@@ -61,18 +61,16 @@ def median_seconds(call: Callable[[], object], budget: float) -> float:
     return statistics.median(times[1:])
 
 
-def main(job: str, backbone: str, *sizes: str) -> None:
-    height, width, batch, budget = map(int, sizes[:4])
+def main(job: str, backbone: str, height: str, width: str, batches: str, mode: str = "") -> None:
     torch.backends.cudnn.benchmark = True
-    times = []
+    prepare, rates = {"forward": forward, "train": train}[job], []
     for layout in (torch.contiguous_format, torch.channels_last):
         model = network(backbone).to(DEVICE, memory_format=layout)
-        model = torch.compile(model) if "compile" in sizes else model
-        images = torch.randn(batch, 3, height, width).to(DEVICE, memory_format=layout)
-        times.append(
-            median_seconds({"forward": forward, "train": train}[job](model, images), budget)
-        )
-    print(batch / min(times))
+        model = torch.compile(model) if mode == "compile" else model
+        for batch in map(int, batches.split(",")):
+            images = torch.randn(batch, 3, int(height), int(width)).to(DEVICE, memory_format=layout)
+            rates.append(batch / median_seconds(prepare(model, images)))
+    print(max(rates))
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ def main() -> None:
     args = parser.parse_args()
     if not args.run and {"predict", "one_photo"} & set(args.jobs):
         parser.error("the jobs predict and one_photo need --run")
-    runtime.keep_freed_memory()
+    runtime.tune_memory()
     runtime.configure(DEFAULT_FOLDER, deterministic=True)
 
     rows = []

@@ -22,7 +22,6 @@ SIZES = {
     "dinov2_small": [(126, 98), (224, 224)],
 }
 RECIPE = step.Recipe(dropout=0.2)
-PEER_SECONDS = 1
 
 
 def fresh(spec: Spec) -> Model:
@@ -36,18 +35,17 @@ def noise(count: int, spec: Spec) -> np.ndarray:
 
 def forward(setup: Setup) -> Iterator[Row]:
     """Ours runs from uint8 pixels on the host to probabilities on the host."""
-    batch = devices.inference_batch()
 
     def ours(spec: Spec) -> float:
+        batch = 2 * devices.inference_batch(spec.size)
         model, pixels, rows = fresh(spec), noise(batch, spec), np.arange(batch)
         model.from_pixels(pixels, rows)
         return batch / seconds(lambda: model.from_pixels(pixels, rows), 5)
 
     for backbone, sizes in SIZES.items():
         for size in sizes:
-            _, peer = setup.peer(
-                "torch_networks.py", "forward", backbone, *size, batch, PEER_SECONDS
-            )
+            batches = "4,16" if jax.default_backend() == "cpu" else "256"
+            _, peer = setup.peer("torch_networks.py", "forward", backbone, *size, batches)
             name = "Forward, {} at {}×{}".format(backbone, *size)
             yield by_rate(name, ours(Spec(backbone, size, CLASSES)), peer)
 
@@ -57,8 +55,7 @@ def training(setup: Setup) -> Iterator[Row]:
     side, batch, steps = (128, 32, 3) if on_cpu else (224, 128, 50)
     placed, fed = _rates(setup, Spec("googlenet", (side, side), CLASSES), batch, steps)
     for mode in ["eager"] if on_cpu else ["eager", "compile"]:
-        sizes = side, side, batch, PEER_SECONDS
-        _, peer = setup.peer("torch_networks.py", "train", "googlenet", *sizes, mode)
+        _, peer = setup.peer("torch_networks.py", "train", "googlenet", side, side, batch, mode)
         yield by_rate(f"Training step, googlenet at {side}×{side}, against {mode}", placed, peer)
     yield by_rate("Feeding it from disk", fed, placed)
 
