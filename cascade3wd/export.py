@@ -13,6 +13,7 @@ from workbench import files
 from workbench.run import Run
 
 PLATFORMS = ("cpu", "cuda", "tpu")
+_TRACEBACK_LIMIT = "jax_traceback_in_locations_limit"
 
 
 def export(run: Run, folder: Path) -> None:
@@ -32,4 +33,10 @@ def serialise(model: Model) -> bytes:
     program = jax.jit(
         lambda pixels: model.forward(jax.tree.map(jnp.asarray, model.weights), pixels)
     )
-    return bytes(jax.export.export(program, platforms=PLATFORMS)(pixels).serialize())
+    # Tracebacks would put this machine's paths into a file that is meant to be passed on.
+    previous = jax.config.values[_TRACEBACK_LIMIT]
+    jax.config.update(_TRACEBACK_LIMIT, 0)
+    try:
+        return bytes(jax.export.export(program, platforms=PLATFORMS)(pixels).serialize())
+    finally:
+        jax.config.update(_TRACEBACK_LIMIT, previous)
