@@ -11,7 +11,6 @@ from bovw import kmeans
 from bovw.dense import Descriptors, Positions, unit
 
 VARIANCE_FLOOR = 0.15  # As a share of the mean variance within a word.
-TOLERANCE = 2e-3  # Looser than k-means' own: soft assignment forgives a rough vocabulary.
 
 
 class Mixture(NamedTuple):
@@ -40,7 +39,7 @@ class Mixture(NamedTuple):
             np.concatenate([descriptors @ projection, positions], axis=1), np.float32
         )
 
-        means = kmeans.fit(key, points, words, TOLERANCE)
+        means = kmeans.fit(key, points, words)
         members = np.eye(words, dtype=np.float32)[kmeans.assign(points, means)]
         counts, squares = members.sum(axis=0), (points - members @ means) ** 2
         # The floor keeps a word of plain background from collapsing onto a point.

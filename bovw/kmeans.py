@@ -1,7 +1,5 @@
 """k-means (Section 3.3), a chunk at a time, so that memory does not grow with the descriptors."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,14 +12,17 @@ CHUNK = 2048
 SEEDING_SAMPLE = 8192
 SEEDING_CANDIDATES = 4
 MAX_ITERATIONS = 50
-TOLERANCE = 5e-4  # Stop once an iteration removes less than this share of the inertia.
+TOLERANCE = 2e-3  # Stop once an iteration removes less than this share of the inertia.
+PLENTY = 100  # With this many points a word, a quarter of them gets most of the way.
+ROUGH_TOLERANCE = 1e-2
+OVERSHOOT = 0.8  # Below 1, a step still lowers the inertia.
 
 Points = Float[np.ndarray, "points length"]
 Centres = Float[np.ndarray, "words length"]
 
 
-def fit(key: Key[Array, ""], points: Points, words: int, tolerance: float = TOLERANCE) -> Centres:
-    return refine(points, seed(key, points, words), tolerance)
+def fit(key: Key[Array, ""], points: Points, words: int) -> Centres:
+    return refine(points, seed(key, points, words))
 
 
 def seed(key: Key[Array, ""], points: Points, words: int) -> Centres:
@@ -34,46 +35,60 @@ def seed(key: Key[Array, ""], points: Points, words: int) -> Centres:
     generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     size = max(SEEDING_SAMPLE, 8 * words)
     sample = np.sort(np.resize(generator.choice(len(points), min(size, len(points)), False), size))
-    return np.asarray(_seed(key, np.asarray(points[sample], np.float32), words))
+    draws = generator.random((words, SEEDING_CANDIDATES), np.float32)
+    picks = _seed(np.ascontiguousarray(points[sample].T, np.float32), draws)
+    return np.asarray(points[sample[np.asarray(picks)]], np.float32)
 
 
-@functools.partial(jax.jit, static_argnames="words")
-def _seed(key: Array, points: Array, words: int) -> Array:
-    norms = jnp.sum(points**2, axis=1)
+@jax.jit
+def _seed(
+    columns: Float[Array, "length points"], draws: Float[Array, "words candidates"]
+) -> Int[Array, " words"]:
+    """The chosen points. They come as columns, or each step would transpose them again."""
+    norms = jnp.sum(columns**2, axis=0)
 
     def add_centre(nearest: Array, draws: Array) -> tuple[Array, Array]:
         cumulative = jnp.cumsum(nearest)
-        picks = jnp.sum(cumulative < draws[:, None] * cumulative[-1], axis=1)
-        distances = norms[picks, None] + norms - 2 * points[picks] @ points.T
+        picks = jnp.sum(cumulative[:-1] < draws[:, None] * cumulative[-1], axis=1)
+        distances = norms[picks, None] + norms - 2 * columns[:, picks].T @ columns
         options = jnp.minimum(nearest, distances.clip(0))
         best = options.sum(axis=1).argmin()
         return options[best], picks[best]
 
-    far = jnp.full(len(points), 4 * norms.max() + 1)
-    _, picks = jax.lax.scan(add_centre, far, jax.random.uniform(key, (words, SEEDING_CANDIDATES)))
-    return points[picks]
+    far = jnp.full(len(norms), 4 * norms.max() + 1)
+    return jax.lax.scan(add_centre, far, draws)[1]
 
 
 def refine(points: Points, centres: Centres, tolerance: float = TOLERANCE) -> Centres:
     """Lloyd's iterations. An empty cluster moves to a point that is far from its own centre."""
+    if len(points) >= PLENTY * len(centres):
+        centres = refine(points[::4], centres, ROUGH_TOLERANCE)
     previous = np.inf
-    chunks = functools.partial(batching.padded_chunks, points, CHUNK)
-    for _ in range(MAX_ITERATIONS):
-        totals = np.zeros((len(centres), points.shape[1] + 1), np.float32)
-        placed, parts = jnp.asarray(centres), []
-        for chunk, count in chunks():
-            totals, distances = _accumulate(totals, placed, chunk, count)
-            parts.append(distances)
-        distances = np.concatenate(parts)[: len(points)]
-        sums, counts = np.split(np.asarray(totals), [-1], axis=1)
-        centres = sums / counts.clip(1)
+    for iteration in range(MAX_ITERATIONS):
+        sums, counts, distances = _tally(points, centres)
+        means = sums / counts.clip(1)
         if len(empty := np.flatnonzero(counts == 0)):
-            centres[empty] = points[np.argpartition(-distances, len(empty) - 1)[: len(empty)]]
+            farthest = np.argpartition(-distances, len(empty) - 1)[: len(empty)]
+            means[empty] = points[farthest]
         inertia = distances.sum(dtype=np.float64)
         if inertia >= previous * (1 - tolerance):
             break
+        # After their first jump, centres drift one way for many iterations, so they overshoot.
+        drifting = (counts > 0) & (iteration > 0)
+        centres = np.where(drifting, means + OVERSHOOT * (means - centres), means)
         previous = inertia
-    return centres
+    return means
+
+
+def _tally(points: Points, centres: Centres) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each cluster's sum and count, and each point's squared distance from its centre."""
+    totals = np.zeros((len(centres), points.shape[1] + 1), np.float32)
+    placed, parts = jnp.asarray(centres), []
+    for chunk, count in batching.padded_chunks(points, CHUNK):
+        totals, distances = _accumulate(totals, placed, chunk, count)
+        parts.append(distances)
+    sums, counts = np.split(np.asarray(totals), [-1], axis=1)
+    return sums, counts, np.concatenate(parts)[: len(points)]
 
 
 def assign(points: Points, centres: Centres) -> Int[np.ndarray, " points"]:

@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Iterable
 
 import numpy as np
+import threadpoolctl
 from jaxtyping import Float
 from scipy import linalg, special
 
@@ -64,4 +65,6 @@ def choose_blend(
         log_probabilities = special.log_softmax(sharpness * scores, axis=1)
         return -log_probabilities[np.arange(len(labels)), labels].mean()
 
-    return min(BLENDS, key=loss)
+    # NumPy and SciPy each bring a pool of threads, which hinder each other on matrices this small.
+    with threadpoolctl.threadpool_limits(1, "blas"):
+        return min(BLENDS, key=loss)

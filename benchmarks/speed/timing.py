@@ -37,9 +37,10 @@ def seconds(call: Callable[[], object], repeats: int = 1) -> float:
 
 
 def by_time(job: str, ours: float, peer: float | None, accuracy: str = "") -> Row:
+    ours, peer = float(ours), peer and float(peer)
     ratio = peer and peer / ours
     return {"job": job, "ours": ours, "peer": peer, "unit": "s", "ratio": ratio, "note": accuracy}
 
 
 def by_rate(job: str, ours: float, peer: float) -> Row:
-    return by_time(job, ours, peer) | {"unit": "images/s", "ratio": ours / peer}
+    return by_time(job, ours, peer) | {"unit": "images/s", "ratio": float(ours / peer)}
