@@ -46,6 +46,11 @@ def write_photos(root, count, classes=CONFUSABLE, start=0):
     return root
 
 
+def write_unseen_photos(root):
+    """Photos that no test trains on. Predictions of them are on record, so they never change."""
+    return write_photos(root, 6, start=100)
+
+
 def start(*flags, devices=1, cwd=None, prefix=()):
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
     command = [*prefix, sys.executable, ROOT / "launch.py", *flags]
