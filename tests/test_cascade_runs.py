@@ -9,13 +9,15 @@ import sys
 import jax
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import cascade3wd
 from cascade3wd import selection
 from cascade3wd.model import Model
 from cascade3wd.models import pretrained
 from cascade3wd.observations import Observations
-from tests.helpers import ROOT, TINY, read_csv, results, run, write_photos
+from tests.helpers import FIXTURES, ROOT, TINY, read_csv, results, run, write_photos
+from tests.seeded import seeded_tensors
 from workbench import files
 from workbench.data import decode
 from workbench.errors import UserError
@@ -171,15 +173,34 @@ def test_an_expert_sees_only_deferred_images_and_no_count_compiles_anew(
 
 def test_an_exported_network_runs_at_any_batch(trained, photos, tmp_path):
     run("--mode=export", f"--workdir={trained}", f"--output={tmp_path}/export")
-    program = jax.export.deserialize(
-        bytearray((tmp_path / "export/base/network.jaxexport").read_bytes())
-    )
+    serialised = (tmp_path / "export/base/network.jaxexport").read_bytes()
+    assert bytes(ROOT) not in serialised
+    program = jax.export.deserialize(bytearray(serialised))
     pixels = np.stack(
         [decode.decode(p, [(16, 16)]).pixels[0] for p in sorted(photos.glob("test/*/*.png"))[:5]]
     )
     expected = Observations.load(trained / "probabilities/test.npz").opinions.base
     for count in (1, 5):
         np.testing.assert_allclose(program.call(pixels[:count])[:, 0], expected[:count], atol=1e-5)
+
+
+def test_room_for_the_trunks_outputs_is_checked_before_decoding(photos, tmp_path):
+    weights = tmp_path / "googlenet.safetensors"
+    layout = files.read_json(FIXTURES / "layouts.json")["googlenet"]
+    safetensors.numpy.save_file(seeded_tensors(layout), weights)
+    # 300 photos take 3.7 MB as pixels, and 7.4 MB more as the stem's 8×8×192 outputs.
+    with pytest.raises(UserError, match=r"needs 0\.0111 GB"):
+        run(
+            "--config=cascade_paper",
+            f"--config.base.weights={weights}",
+            "--config.base.size=64,64",
+            "--config.base.trained_blocks=9",
+            f"--data={photos}",
+            f"--workdir={tmp_path}/run",
+            f"--cache_dir={tmp_path}/cache",
+            "--cache_gb=0.01",
+        )
+    assert not list(tmp_path.glob("cache/arrays/*"))
 
 
 def test_a_diverging_loss_stops_with_a_message(photos, tmp_path):

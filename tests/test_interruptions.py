@@ -1,9 +1,11 @@
 """Real processes: killed, resumed, moved, and spread over devices and hosts."""
 
+import contextlib
 import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -110,26 +112,45 @@ def test_four_devices_match_one_and_a_moved_run_goes_on_with_one(
     )
 
 
+@contextlib.contextmanager
+def namespace(script, *kinds):
+    """Sets up a private namespace. Yields a command prefix that enters it, and its file system."""
+    if not shutil.which("unshare"):
+        pytest.skip("Needs unshare")
+    command = ["unshare", "--map-root-user", *kinds, "sh", "-c", f"{script} && echo && exec cat"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        if not holder.stdout.readline():
+            pytest.skip(f"This user cannot run '{script}' in a namespace")
+        prefix = ["nsenter", f"--target={holder.pid}", "--user", *kinds, "--preserve-credentials"]
+        yield prefix, f"/proc/{holder.pid}/root"
+
+
+def test_a_full_disk_stops_with_a_message_and_loses_nothing(start, flags, uninterrupted, tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    with namespace(f"mount -t tmpfs -o size=16m tmpfs {disk}", "--mount") as (prefix, root):
+        process, seen = (
+            start(*flags, EAGER, f"--workdir={disk}/run", prefix=prefix),
+            Path(root + str(disk)),
+        )
+        wait_for(seen, "run/base/progress/10", process)
+        with (seen / "filler").open("ab", buffering=0) as filler:
+            while process.poll() is None:
+                with contextlib.suppress(OSError):
+                    filler.write(bytes(1 << 20))
+                time.sleep(0.002)
+        messages = process.communicate()[1]
+        workdir = shutil.copytree(seen / "run", tmp_path / "run")
+    assert process.returncode == 1 and "the disk is full" in messages.splitlines()[-1]
+    assert "Traceback" not in messages and list(workdir.glob("base/progress/*0"))
+    run(*flags, f"--workdir={workdir}")
+    assert (workdir / "results.json").read_bytes() == (uninterrupted / "results.json").read_bytes()
+
+
 @pytest.fixture
 def loopback_only():
     """A command prefix that enters a network with nothing but loopback, for Gloo to listen on."""
-    script = "hostname localhost && ip link set lo up && echo ready && exec sleep 900"
-    if not (shutil.which("unshare") and shutil.which("ip")):
-        pytest.skip("Needs unshare and ip, to keep the hosts on loopback")
-    with subprocess.Popen(
-        ["unshare", "--map-root-user", "--net", "--uts", "sh", "-c", script], stdout=subprocess.PIPE
-    ) as holder:
-        if not holder.stdout.readline():
-            pytest.skip("This user may not create a network namespace")
-        yield [
-            "nsenter",
-            f"--target={holder.pid}",
-            "--user",
-            "--net",
-            "--uts",
-            "--preserve-credentials",
-        ]
-        holder.kill()
+    with namespace("hostname localhost && ip link set lo up", "--net", "--uts") as (prefix, _):
+        yield prefix
 
 
 def test_two_hosts_match_one_and_outlive_a_kill(start, flags, loopback_only, tmp_path):

@@ -3,7 +3,7 @@
 import pytest
 
 import configs
-from tests.helpers import ROOT, read_csv, run, start
+from tests.helpers import FIXTURES, ROOT, read_csv, run, start, write_photos
 from workbench import files, settings
 from workbench.errors import UserError
 from workbench.run import Run
@@ -24,6 +24,7 @@ from workbench.run import Run
         (["--data=absent"], "does not exist"),
         (["--data="], "needs a value for --data"),
         (["--data=tfds:absent"], "tfds build absent"),
+        (["--cache_gb=0.01"], "needs 0.0412 GB of cache"),
         (["--reuse=absent"], "not a run folder"),
         (["--dta=photos"], "Did you mean: data"),
         (["photos"], "--data=photos"),
@@ -47,6 +48,27 @@ def test_a_refusal_is_short_and_has_no_traceback(tmp_path):
         == "Error: --config.sead is not a setting. Did you mean seed?"
     )
     assert process.returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "unneeded"),
+    [
+        (["--help"], {"jax"}),
+        (["--config.sead=1"], {"jax"}),
+        (["--mode=predict", f"--workdir={FIXTURES}/format_1/bovw"], {"sklearn", "matplotlib"}),
+        (
+            ["--mode=predict", f"--workdir={FIXTURES}/format_1/cascade.export"],
+            {"orbax", "matplotlib", "tensorboardX"},
+        ),
+    ],
+)
+def test_a_quick_job_imports_no_slow_library_that_it_does_not_need(flags, unneeded, tmp_path):
+    photo = write_photos(tmp_path, 1) / "Coat/0.png"
+    rest = [f"--data={photo}", "--output=labels.csv"] if "--mode=predict" in flags else []
+    process = start(*flags, *rest, cwd=tmp_path, prefix=["env", "PYTHONPROFILEIMPORTTIME=1"])
+    imported = {line.split("|")[-1].strip() for line in process.communicate()[1].splitlines()}
+    assert "absl" in imported and not imported & unneeded
+    assert (tmp_path / "labels.csv").exists() == bool(rest)
 
 
 @pytest.mark.parametrize("name", configs.PRESETS)

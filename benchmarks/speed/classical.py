@@ -46,8 +46,8 @@ def _whole_processes(setup: Setup, name: str, repeats: int) -> Iterator[Row]:
         took, printed = timed(sys.executable, PEERS / "opencv_classical.py", manifest)
         times.append({"peer": took})
         for state in ("cold", "warm"):
-            compiled = f"JAX_COMPILATION_CACHE_DIR={scratch}/compiled_{repeat}"
-            api, _ = timed("env", compiled, sys.executable, "-c", PYTHON_API, manifest)
+            user_cache = f"XDG_CACHE_HOME={scratch}/user_{repeat}"
+            api, _ = timed("env", user_cache, sys.executable, "-c", PYTHON_API, manifest)
             workdir, start = scratch / f"{state}_{repeat}", time.time()
             flags = f"--data={source}", f"--workdir={workdir}", f"--cache_dir={scratch}/{repeat}"
             whole = launch("--config=bovw", "--config.train_per_class=30", *flags)

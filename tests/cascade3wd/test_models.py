@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from cascade3wd.models import network, ops, pretrained, vit
+from cascade3wd.export import PLATFORMS
+from cascade3wd.models import network, ops, pretrained, vit, winograd
 from cascade3wd.models.layers import DEVICES
 from cascade3wd.models.network import Spec, Top
 from cascade3wd.models.pth import read_pth
@@ -120,6 +121,35 @@ def test_convolutions_match_the_plain_form(shape, kernel, stride, padding):
             lambda x, k: ops.plain_conv(x, k, stride, padding),
             x,
             kernel,
+        )
+
+
+@pytest.mark.parametrize("padding", [(0, 0), (1, 1)])
+@pytest.mark.parametrize("shape", [(2, 8, 8, 6), (3, 13, 7, 6), (1, 3, 3, 6)])
+def test_winograd_matches_the_plain_form(shape, padding):
+    generator = np.random.default_rng(0)
+    x, kernel = (generator.standard_normal(shape, np.float32) for shape in (shape, (3, 3, 6, 5)))
+    with jax.default_matmul_precision("highest"):
+        assert_same_with_gradients(
+            lambda x, k: winograd.conv(x, k, padding),
+            lambda x, k: ops.plain_conv(x, k, 1, padding),
+            x,
+            kernel,
+        )
+
+
+@pytest.mark.parametrize("depthwise", [False, True])
+@pytest.mark.parametrize("side", [4, 16])
+def test_every_form_of_convolution_exports_for_any_batch_and_platform(side, depthwise):
+    generator = np.random.default_rng(0)
+    x = generator.standard_normal((3, side, side, 64), np.float32)
+    kernel = generator.standard_normal((3, 3, 1 if depthwise else 64, 64), np.float32) / 10
+    pixels = jax.ShapeDtypeStruct((*jax.export.symbolic_shape("batch"), *x.shape[1:]), x.dtype)
+    with jax.default_matmul_precision("highest"):
+        program = jax.jit(lambda x: ops.conv(x, jax.numpy.asarray(kernel), 1, (1, 1)))
+        exported = jax.export.export(program, platforms=PLATFORMS)(pixels)
+        np.testing.assert_allclose(
+            exported.call(x), ops.plain_conv(x, kernel, 1, (1, 1)), atol=2e-4
         )
 
 
