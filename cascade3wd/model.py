@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -73,13 +73,6 @@ class Model:
     def _placed_top(self) -> Any:
         return devices.place((self.weights.top, self.scopes))
 
-    @property
-    def _batch(self) -> int:
-        return devices.inference_batch(self.spec.size)
-
-    def _through_trunk(self, pixels: np.ndarray, rows: np.ndarray) -> Iterator[tuple[slice, Any]]:
-        return devices.batches(_features(self.trunk), self._placed_trunk, pixels, rows, self._batch)
-
     def with_top(self, variables: Variables) -> "Model":
         return dataclasses.replace(self, weights=self.weights._replace(top=variables))
 
@@ -93,8 +86,8 @@ class Model:
     ) -> np.ndarray:
         """Probabilities [rows, heads, classes] from the trunk's outputs."""
         result = np.empty((len(rows), *self.scopes.shape), np.float32)
-        function, size = _Probabilities(self.top), batch_size or self._batch
-        for place, batch in devices.batches(function, self._placed_top, features, rows, size):
+        function = _Probabilities(self.top)
+        for place, batch in devices.batches(function, self._placed_top, features, rows, batch_size):
             result[place] = batch
         return result
 
@@ -103,7 +96,9 @@ class Model:
         if not self.spec.frozen_blocks:
             return self.from_features(pixels, rows)
         result = np.empty((len(rows), *self.scopes.shape), np.float32)
-        for place, batch in self._through_trunk(pixels, rows):
+        for place, batch in devices.batches(
+            _features(self.trunk), self._placed_trunk, pixels, rows
+        ):
             result[place] = self.from_features(batch, np.arange(len(batch)))
         return result
 
@@ -115,8 +110,9 @@ class Model:
             return Features(pixels, np.arange(len(pixels)))
 
         def fill(arrays: Arrays) -> None:
+            function = _features(self.trunk)
             with progress.bar(f"Running {self.spec.backbone}", len(rows)) as bar:
-                for place, batch in self._through_trunk(pixels, rows):
+                for place, batch in devices.batches(function, self._placed_trunk, pixels, rows):
                     arrays["features"][place] = batch
                     bar.update(len(batch))
 

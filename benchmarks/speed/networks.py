@@ -37,7 +37,7 @@ def forward(setup: Setup) -> Iterator[Row]:
     """Ours runs from uint8 pixels on the host to probabilities on the host."""
 
     def ours(spec: Spec) -> float:
-        batch = 2 * devices.inference_batch(spec.size)
+        batch = devices.inference_batch()
         model, pixels, rows = fresh(spec), noise(batch, spec), np.arange(batch)
         model.from_pixels(pixels, rows)
         return batch / seconds(lambda: model.from_pixels(pixels, rows), 5)

@@ -2,7 +2,6 @@
 
 import collections
 import functools
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,8 +15,6 @@ from cascade3wd.training.step import Recipe, train_step
 from workbench import hosts
 from workbench.data import prefetch
 
-CPU_BATCH_PIXELS = 200_000
-
 
 def dtype(precision: str) -> Any:
     if precision == "auto":
@@ -25,10 +22,9 @@ def dtype(precision: str) -> Any:
     return jnp.dtype(precision).type
 
 
-def inference_batch(size: tuple[int, int]) -> int:
+def inference_batch() -> int:
     """Images in a global batch. A CPU is fastest on batches that stay in its cache."""
-    on_cpu = min(max(CPU_BATCH_PIXELS // math.prod(size), 2), 16)
-    return jax.device_count() * (on_cpu if jax.default_backend() == "cpu" else 256)
+    return jax.device_count() * (16 if jax.default_backend() == "cpu" else 256)
 
 
 def shard(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -62,13 +58,14 @@ def batches(
     constants: Any,
     inputs: np.ndarray,
     rows: np.ndarray,
-    size: int,
+    batch_size: int | None = None,
 ) -> Iterator[tuple[slice, Any]]:
-    """`function(constants, inputs[rows])` in batches of `size`, with each batch's place in `rows`.
+    """`function(constants, inputs[rows])` batch by batch, with each batch's place in `rows`.
 
     The last batch is padded to the same shape, so it compiles nothing new, and the padding is cut
     from its output, so every image counts once. Every host gets all outputs.
     """
+    size = batch_size or inference_batch()
     places = [slice(start, min(start + size, len(rows))) for start in range(0, len(rows), size)]
     shards = prefetch.ahead(shard(inputs, np.resize(rows[place], size)) for place in places)
     running: collections.deque[tuple[slice, Any]] = collections.deque()
