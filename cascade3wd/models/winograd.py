@@ -35,15 +35,14 @@ def conv(x: Array, kernel: Array, padding: tuple[int, int]) -> Array:
     height, width = (side + 2 * pad - 2 for side, pad in zip(sides, padding, strict=True))
     overhangs = -height % STEP, -width % STEP
     x = jnp.pad(x, [(0, 0), *((p, p + o) for p, o in zip(padding, overhangs, strict=True)), (0, 0)])
-    rows, columns = (np.arange(TILE)[:, None] + np.arange(0, n, STEP) for n in (height, width))
-    tiles = jnp.moveaxis(x[:, rows[:, None, :, None], columns[None, :, None, :]], 0, 2)
+    x = jnp.stack([x[:, :, j : j + width : STEP] for j in range(TILE)])
+    tiles = jnp.stack([x[:, :, i : i + height : STEP] for i in range(TILE)])
+    down, across = tiles.shape[3:5]
 
     values = _product(_OF_TILE, tiles.reshape(TILE**2, -1)).reshape(TILE**2, -1, inputs)
     weights = _product(_OF_KERNEL, kernel.reshape(9, -1)).reshape(TILE**2, inputs, -1)
     y = _product(_TO_OUTPUT, _product(values, weights).reshape(TILE**2, -1))
 
-    y = y.reshape(STEP, STEP, batch, rows.shape[1], columns.shape[1], -1)
-    y = y.transpose(2, 3, 0, 4, 1, 5).reshape(
-        batch, height + overhangs[0], width + overhangs[1], -1
-    )
+    y = y.reshape(STEP, STEP, batch, down, across, -1)
+    y = y.transpose(2, 3, 0, 4, 1, 5).reshape(batch, STEP * down, STEP * across, -1)
     return y[:, :height, :width]
