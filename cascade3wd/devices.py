@@ -3,6 +3,7 @@
 import collections
 import functools
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,11 +14,20 @@ from cascade3wd.backbones import DEVICES
 from cascade3wd_core import batching, hosts
 from cascade3wd_core.data import prefetch
 
+_CPU_INFO = Path("/proc/cpuinfo")
+
 
 def dtype(precision: str) -> Any:
-    if precision == "auto":
+    if precision in ("auto", "mixed"):
         return jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16
     return jnp.dtype(precision).type
+
+
+def has_fast_products(precision: str) -> bool:
+    """Whether a frozen trunk should multiply in bfloat16, which a CPU without it only emulates."""
+    if precision != "mixed" or jax.default_backend() != "cpu":
+        return precision == "mixed"
+    return _CPU_INFO.exists() and "bf16" in _CPU_INFO.read_text()
 
 
 def inference_batch() -> int:

@@ -80,7 +80,10 @@ _STAGES = Rule(
 )
 _FIXED = shared("cascade3wd", max_error=1.0) | {
     "precision": Setting(
-        "auto", "`auto` is bfloat16, but float32 on a CPU.", one_of("auto", "float32", "bfloat16")
+        "auto",
+        "`auto` is bfloat16, but float32 on a CPU. `mixed` also lets frozen trunks multiply in "
+        "bfloat16 on a CPU that has it.",
+        one_of("auto", "mixed", "float32", "bfloat16"),
     ),
     "stages": Setting((BASE, EXPERTS), "In order. A new name adds a stage's settings.", _STAGES),
     **under(BASE, _NETWORK),

@@ -1,7 +1,7 @@
 """The backbones, behind one interface: a frozen trunk, a trained top and a head."""
 
 from cascade3wd.backbones.family import Backbone, family_name, input_size
-from cascade3wd.backbones.layers import DEVICES, Block, Mode
+from cascade3wd.backbones.layers import DEVICES, Block, Mode, with_fast_products
 from cascade3wd.backbones.network import (
     Outputs,
     Spec,
@@ -36,4 +36,5 @@ __all__ = [
     "resolve",
     "starting_weights",
     "text_tower",
+    "with_fast_products",
 ]

@@ -9,6 +9,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax import traverse_util
 from jax import Array
 
 from cascade3wd.backbones import ops
@@ -119,7 +120,18 @@ class Dense(Weighted):
         shape = (x.shape[-1], self.features)
         kernel = self.param("kernel", ZEROS if self.zeroed else _keeping_variance(shape), shape)
         bias = self.param("bias", ZEROS, (self.features,))
-        return ops.dense(x, kernel.astype(x.dtype)) + bias.astype(x.dtype)
+        if kernel.dtype != jnp.bfloat16:  # Which asks for fast products; see `with_fast_products`.
+            kernel = kernel.astype(x.dtype)
+        return ops.dense(x, kernel) + bias.astype(x.dtype)
+
+
+def with_fast_products(variables: dict[str, Any]) -> dict[str, Any]:
+    """With the kernels of `Dense` layers in bfloat16. All else, sums included, stays as it is."""
+
+    def rounded(path: tuple[str, ...], array: Any) -> Any:
+        return array.astype(jnp.bfloat16) if path[-1] == "kernel" and array.ndim == 2 else array
+
+    return dict(traverse_util.path_aware_map(rounded, variables))
 
 
 def gelu(x: Array) -> Array:

@@ -90,8 +90,23 @@ def _small_depthwise(x: Array, kernel: Array, stride: int, padding: Pair) -> Arr
 
 
 def dense(x: Array, kernel: Array) -> Array:
-    """`x @ kernel` as one two-dimensional product, the shape that XLA's CPU runs fastest."""
-    return (x.reshape(-1, x.shape[-1]) @ kernel).reshape(*x.shape[:-1], kernel.shape[-1])
+    """`x @ kernel` as one two-dimensional product, the shape that XLA's CPU runs fastest.
+
+    It multiplies in the kernel's precision, and answers in that of `x`.
+    """
+    rows = x.reshape(-1, x.shape[-1]).astype(kernel.dtype)
+    product = jnp.matmul(rows, kernel, preferred_element_type=x.dtype)
+    return product.reshape(*x.shape[:-1], kernel.shape[-1])
+
+
+def attention(query: Array, key: Array, value: Array) -> Array:
+    """Of arrays [images, tokens, heads, width]."""
+    query, key, value = (x.swapaxes(1, 2) for x in (query * query.shape[-1] ** -0.5, key, value))
+    scores = (query @ key.swapaxes(2, 3)).astype(jnp.float32)
+    odds = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
+    # Dividing last spares a pass over the scores, which are the largest array of a layer.
+    mixed = odds.astype(value.dtype) @ value / odds.sum(axis=-1, keepdims=True)
+    return mixed.astype(value.dtype).swapaxes(1, 2)
 
 
 def max_pool(x: Array, window: int, stride: int, padding: int = 0, *, ceil: bool = False) -> Array:

@@ -1,7 +1,6 @@
 """The transformer that DINOv2, ViT and SigLIP share, named as transformers' DINOv2 is."""
 
 import dataclasses
-import math
 from typing import Any, ClassVar
 
 import flax.linen as nn
@@ -10,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from cascade3wd.backbones import ops
 from cascade3wd.backbones.family import Config, Family, Tensors, Unsupported, require
 from cascade3wd.backbones.layers import (
     ONES,
@@ -143,16 +143,13 @@ class Attention(nn.Module):
     @nn.compact
     def __call__(self, asking: Array, tokens: Array) -> Array:
         width = tokens.shape[-1]
-        head_width = width // self.heads
 
         def heads(name: str, x: Array) -> Array:
             projected = Dense(width, name=f"attention.{name}")(x)
-            return projected.reshape(*x.shape[:2], self.heads, head_width).swapaxes(1, 2)
+            return projected.reshape(*x.shape[:2], self.heads, width // self.heads)
 
-        scores = heads("query", asking) @ heads("key", tokens).swapaxes(2, 3)
-        shares = jax.nn.softmax(scores.astype(jnp.float32) / math.sqrt(head_width))
-        mixed = shares.astype(tokens.dtype) @ heads("value", tokens)
-        return Dense(width, name="output.dense")(mixed.swapaxes(1, 2).reshape(asking.shape))
+        mixed = ops.attention(heads("query", asking), heads("key", tokens), heads("value", tokens))
+        return Dense(width, name="output.dense")(mixed.reshape(asking.shape))
 
 
 def perceptron(x: Array, network: Transformer) -> Array:

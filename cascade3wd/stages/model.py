@@ -81,7 +81,8 @@ class Model:
 
     @functools.cached_property
     def _placed_trunk(self) -> Any:
-        return devices.place(self.weights.trunk)
+        trunk, fast = self.weights.trunk, devices.has_fast_products(self.precision)
+        return devices.place(backbones.with_fast_products(trunk) if fast else trunk)
 
     @functools.cached_property
     def _placed_top(self) -> Any:
@@ -162,7 +163,7 @@ class Model:
             [self.spec._replace(classes=0, heads=0).to_json(), str(self.trunk.precision)],
             *jax.tree.leaves(self.weights.trunk),
             self.code,
-            machine,
+            [*machine, devices.has_fast_products(self.precision)],
         )
         one = backbones.outline(self.spec)[1]
         layout = {"features": ((len(rows), *one.shape), one.dtype)}
