@@ -34,7 +34,7 @@ EDITS = {
 def edited_sketch(photo: decode.Photo, name: str) -> np.ndarray:
     (edit, quality), file = EDITS[name], io.BytesIO()
     edit(decode.shown(photo, None).image).save(file, "JPEG", quality=quality)
-    return identity.identify(file.getvalue(), SIZES).sketch
+    return identity.identify(file.getvalue(), []).sketch
 
 
 def main() -> None:

@@ -13,9 +13,9 @@ import jax
 import numpy as np
 
 from benchmarks.common import open_run
-from cascade3wd.stages.decisions import Decisions, tuning_part
+from cascade3wd.stages.decisions import Decisions
+from cascade3wd.stages.evidence import Evidence
 from cascade3wd.stages.observations import Observations
-from cascade3wd.stages.stage import read_groups
 from cascade3wd_core import metrics
 from cascade3wd_core.tables import Table
 
@@ -26,7 +26,7 @@ def main() -> None:
     parser.add_argument("--draws", type=int, default=200)
     args = parser.parse_args()
     run = open_run(args.run)
-    config, groups = run.config, read_groups(run)
+    config, unfitted = run.config, Decisions.unfitted(run, run.config)
     parts = [Observations.stored(run, split) for split in ("validation", "test")]
     population = jax.tree.map(lambda *columns: np.concatenate(columns), *parts)
     everyone = np.arange(len(population.labels))
@@ -34,10 +34,9 @@ def main() -> None:
     def draw(seed: int, photos: int, repeats: int) -> tuple[float, bool]:
         rows = np.random.default_rng([seed, photos]).choice(everyone, photos).repeat(repeats)
         units = np.arange(photos).repeat(repeats)
-        validation, is_tuning = population.take(rows), tuning_part(config, units)
-        decisions = Decisions(config, groups)
-        decisions = decisions.with_policies([config.gate.policy], validation.take(is_tuning))
-        decisions = decisions.with_review(validation, units, is_tuning)
+        evidence = Evidence.of_validation(config, population.take(rows), units)
+        decisions = unfitted.with_policies([config.gate.policy], evidence.tuning)
+        decisions = decisions.with_review(evidence)
         answered, errors = decisions.sample(population, everyone).tally(decisions.review.threshold)
         return answered / len(everyone), errors <= config.review.max_error * answered
 

@@ -13,16 +13,18 @@ from cascade3wd_core.classifier import Answers, Classifier
 from cascade3wd_core.review import Review
 from cascade3wd_core.store import files
 from cascade3wd_core.store.run import Run
+from cascade3wd_core.strangers import Limits
 
 
 def read_model(run: Run) -> Model:
     return Model.load(run.finished("model") / "model.npz", Settings.of(run.config))
 
 
-def read_review(run: Run) -> Review | None:
+def read_review(run: Run) -> tuple[Review | None, Limits]:
     if run.config.review.max_error >= 1:
-        return None
-    return Review(**files.read_json(run.finished("decisions") / "decisions.json")["review"])
+        return None, Limits()
+    stored = files.read_json(run.finished("decisions") / "decisions.json")
+    return Review(**stored["review"]), Limits(**stored["limits"])
 
 
 class BovwClassifier(Classifier):
@@ -30,10 +32,16 @@ class BovwClassifier(Classifier):
         run.require_method("bovw")
         self.classes, self.sizes = run.classes, [run.config.size]
         self.model = read_model(run)
-        self.review = read_review(run)
+        self.review, self.limits = read_review(run)
 
     def classify(self, pixels: Sequence[np.ndarray]) -> Answers:
-        return Answers(self.model.probabilities(pixels[0]), np.full(len(pixels[0]), "accept"))
+        scores, familiarity = self.model.judge(pixels[0])
+        return Answers(
+            self.model.machine.probabilities(scores),
+            np.full(len(scores), "accept"),
+            familiarity < self.limits.refused,
+            familiarity < self.limits.wary,
+        )
 
 
 restore = BovwClassifier

@@ -14,7 +14,8 @@ from bovw.encodings.fisher import Mixture
 from bovw.encodings.histograms import Vocabulary
 from bovw.features import regions
 from bovw.machine import Machine
-from cascade3wd_core import progress
+from cascade3wd_core import batching, progress, strangers
+from cascade3wd_core.batching import Rows
 from cascade3wd_core.data.splits import stratified_sample
 from cascade3wd_core.errors import UserError
 from cascade3wd_core.store import files
@@ -40,13 +41,22 @@ class Settings(NamedTuple):
         return cls(*(config[name] for name in cls._fields))
 
 
+class Judged(NamedTuple):
+    scores: np.ndarray
+    familiarity: np.ndarray
+
+    @classmethod
+    def of(cls, scores: np.ndarray, kernel: np.ndarray) -> "Judged":
+        return cls(scores, strangers.familiarity(scores, kernel))
+
+
 @dataclasses.dataclass(frozen=True)
 class Model:
     settings: Settings
     encoder: Mixture | Vocabulary
     machine: Machine
 
-    def scores(self, images: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+    def judge(self, images: Rows, rows: np.ndarray | None = None) -> Judged:
         rows = np.arange(len(images)) if rows is None else rows
         landmarks = self.machine.landmarks.astype(np.float32)
         parts = []
@@ -59,11 +69,12 @@ class Model:
             else:
                 encoded = self.encoder.encode(_regions(batch, self.settings), self.settings.pooling)
                 kernels = svm.intersection(encoded, landmarks)[None]
-            parts.append(self.machine.scores(np.tensordot(self.machine.weights, kernels, 1)))
-        return np.concatenate(parts)
+            kernel = np.tensordot(self.machine.weights, kernels, 1)
+            parts.append(Judged.of(self.machine.scores(kernel), kernel))
+        return batching.concatenate(parts)
 
-    def probabilities(self, images: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
-        return self.machine.probabilities(self.scores(images, rows))
+    def probabilities(self, images: Rows, rows: np.ndarray | None = None) -> np.ndarray:
+        return self.machine.probabilities(self.judge(images, rows).scores)
 
     def calibrated(self, scores: np.ndarray, labels: np.ndarray) -> "Model":
         """Recalibrated on other images, which bursts of similar training photos cannot flatter."""
@@ -84,16 +95,23 @@ class HeldOut(NamedTuple):
     """The scores that some training photos would get, had each been left out of the fit."""
 
     places: np.ndarray  # Among the training rows.
-    scores: np.ndarray
+    judged: Judged
+
+    @classmethod
+    def of(cls, places: np.ndarray, scores: np.ndarray, kernel: np.ndarray) -> "HeldOut":
+        """`kernel` is between the landmarks, which are these photos in each view in turn."""
+        photos = np.arange(len(places))
+        own = photos[:, None] == np.arange(len(kernel)) % len(places)
+        return cls(places, Judged.of(scores, np.where(own, 0, kernel[photos])))
 
 
 def fit(
-    key: jax.Array, settings: Settings, images: np.ndarray, rows: np.ndarray, labels: np.ndarray
+    key: jax.Array, settings: Settings, images: Rows, rows: np.ndarray, labels: np.ndarray
 ) -> tuple[Model, HeldOut]:
     """Fits on `images[rows]`, whose labels count from 0 without a gap."""
     fit_stages = _fit_fisher if settings.encoding == "fisher" else _fit_histograms
     encoder, machine, held_out = fit_stages(key, settings, images, rows, labels)
-    machine = machine.calibrated(held_out.scores, labels[held_out.places])
+    machine = machine.calibrated(held_out.judged.scores, labels[held_out.places])
     return Model(settings, encoder, machine), held_out
 
 
@@ -102,7 +120,7 @@ def _regions(images: np.ndarray, settings: Settings) -> regions.Regions:
 
 
 def _fit_histograms(
-    key: jax.Array, settings: Settings, images: np.ndarray, rows: np.ndarray, labels: np.ndarray
+    key: jax.Array, settings: Settings, images: Rows, rows: np.ndarray, labels: np.ndarray
 ) -> tuple[Vocabulary, Machine, HeldOut]:
     if len(rows) > MAX_SVM_IMAGES:
         raise UserError(
@@ -112,13 +130,14 @@ def _fit_histograms(
     extracted = _regions(images[rows], settings)
     vocabulary = Vocabulary.fit(key, extracted, labels, settings.words, settings.colour_weights)
     encoded = vocabulary.encode(extracted, settings.pooling)
-    fitted = svm.fit(svm.intersection(encoded, encoded), labels, labels.max() + 1)
+    kernel = svm.intersection(encoded, encoded)
+    fitted = svm.fit(kernel, labels, labels.max() + 1)
     machine = Machine(encoded, np.ones(1), fitted.coefficients, fitted.bias, svm.SHARPNESS)
-    return vocabulary, machine, HeldOut(np.arange(len(rows)), fitted.held_out_scores)
+    return vocabulary, machine, HeldOut.of(np.arange(len(rows)), fitted.held_out_scores, kernel)
 
 
 def _fit_fisher(
-    key: jax.Array, settings: Settings, images: np.ndarray, rows: np.ndarray, labels: np.ndarray
+    key: jax.Array, settings: Settings, images: Rows, rows: np.ndarray, labels: np.ndarray
 ) -> tuple[Mixture, Machine, HeldOut]:
     seed, views = int(jax.random.key_data(key)[-1]), 1 + settings.mirror
     priors = np.bincount(labels) / len(labels)
@@ -153,8 +172,7 @@ def _fit_fisher(
                 )
                 bar.update(len(some))
 
-    coefficients, held_out = ridge.solve(
-        np.tensordot(blend, kernels, 1), targets(chosen), views, others()
-    )
+    kernel = np.tensordot(blend, kernels, 1)
+    coefficients, held_out = ridge.solve(kernel, targets(chosen), views, others())
     machine = Machine(stored, blend, coefficients, priors, ridge.SHARPNESS)
-    return mixture, machine, HeldOut(chosen, held_out + priors)
+    return mixture, machine, HeldOut.of(chosen, held_out + priors, kernel)

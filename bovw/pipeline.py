@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 from bovw import model
 from bovw.classifier import read_model, read_review
 from bovw.study import claims
-from cascade3wd_core import metrics, promise, review
+from cascade3wd_core import batching, metrics, promise, review
 from cascade3wd_core.data import record, splits
 from cascade3wd_core.data.dataset import Dataset, Splitting, load_for_training
 from cascade3wd_core.data.listing import Listing
@@ -23,8 +23,9 @@ from cascade3wd_core.progress import log
 from cascade3wd_core.results import Results
 from cascade3wd_core.review import Review, Sample
 from cascade3wd_core.store import code, files
-from cascade3wd_core.store.cache import Cache
+from cascade3wd_core.store.cache import Arrays, Cache
 from cascade3wd_core.store.run import Run
+from cascade3wd_core.strangers import Limits
 
 CODE = ("bovw", "cascade3wd_core")
 HELD_OUT = "held_out.npz"
@@ -44,21 +45,22 @@ def train(run: Run, dataset: Dataset) -> None:
     def write_model(folder: Path) -> None:
         key = jax.random.key(config.seed)
         fitted, held_out = model.fit(key, settings, images, rows, labels[rows])
-        scores = held_out.scores[:0]
+        judged = held_out.judged
         if len(validation):
-            scores = fitted.scores(images, validation)
-            fitted = fitted.calibrated(scores, labels[validation])
+            new = fitted.judge(images, validation)
+            fitted = fitted.calibrated(new.scores, labels[validation])
+            judged = batching.concatenate([new, judged])
         fitted.save(folder / "model.npz")
-        probabilities = fitted.machine.probabilities(np.concatenate([scores, held_out.scores]))
-        files.write_arrays(
-            folder / HELD_OUT, {"probabilities": probabilities, "places": held_out.places}
-        )
+        arrays = {"places": held_out.places, "familiarity": judged.familiarity}
+        probabilities = fitted.machine.probabilities(judged.scores)
+        files.write_arrays(folder / HELD_OUT, arrays | {"probabilities": probabilities})
 
-    def evidence() -> Sample:
+    def evidence() -> Arrays:
         held_out = files.read_arrays(run.finished("model") / HELD_OUT)
-        judged = np.concatenate([validation, rows[held_out["places"]]])
-        sample = Sample.of(held_out["probabilities"], labels[judged], dataset.kinship.units[judged])
-        return sample.take(_fair_trials(dataset, settings)[judged])
+        judged = np.concatenate([validation, rows[held_out.pop("places")]])
+        columns = held_out | {"labels": labels[judged], "units": dataset.kinship.units[judged]}
+        fair = _fair_trials(dataset, settings)[judged]
+        return {name: column[fair] for name, column in columns.items()}
 
     fitted_on = dataset.fingerprint(TRAIN, VALIDATION)
     inputs = files.fingerprint(fitted_on, config.seed, config.size, settings)
@@ -69,14 +71,14 @@ def train(run: Run, dataset: Dataset) -> None:
 
 
 def refit(trained: Run, run: Run, dataset: Dataset) -> None:
-    def evidence() -> Sample:
-        return Sample.of(**_observe(run, dataset, VALIDATION), units=dataset.units(VALIDATION))
+    def evidence() -> Arrays:
+        return _observe(run, dataset, VALIDATION) | {"units": dataset.units(VALIDATION)}
 
     _copy(trained, "model", run.path)
     _conclude(run, dataset, evidence)
 
 
-def _conclude(run: Run, dataset: Dataset, evidence: Callable[[], Sample] | None) -> None:
+def _conclude(run: Run, dataset: Dataset, evidence: Callable[[], Arrays] | None) -> None:
     """Stores the test probabilities, the answers that may certify a threshold, and that threshold.
 
     A model of format 1 has no such answers.
@@ -85,11 +87,12 @@ def _conclude(run: Run, dataset: Dataset, evidence: Callable[[], Sample] | None)
     def write_probabilities(folder: Path) -> None:
         files.write_arrays(folder / "test.npz", _observe(run, dataset, TEST))
         if evidence:
-            files.write_arrays(run.path / EVIDENCE, evidence()._asdict())
+            files.write_arrays(run.path / EVIDENCE, evidence())
 
     def write_decisions(folder: Path) -> None:
-        fitted = _fit_review(run, run.config.review)
-        files.write_json(folder / "decisions.json", {"review": fitted and fitted._asdict()})
+        fitted, limits = _fit_review(run, run.config.review)
+        content = {"review": fitted and fitted._asdict(), "limits": limits._asdict()}
+        files.write_json(folder / "decisions.json", content)
 
     inputs = files.fingerprint(run.inputs_of("data"), run.inputs_of("model"), dataset.own_split)
     run.step("probabilities", inputs, write_probabilities, run.code_after("model"))
@@ -99,12 +102,19 @@ def _conclude(run: Run, dataset: Dataset, evidence: Callable[[], Sample] | None)
         )
 
 
-def _fit_review(run: Run, target: ConfigDict) -> Review | None:
+def _fit_review(run: Run, target: ConfigDict) -> tuple[Review | None, Limits]:
     if target.max_error >= 1:
-        return None
+        return None, Limits()
     if not (run.path / EVIDENCE).exists():
         raise UserError(f"{run.path} is older than review. Train it again, or use --refit.")
-    return review.fit_without_tuning(Sample(**files.read_arrays(run.path / EVIDENCE)), **target)
+    seen = files.read_arrays(run.path / EVIDENCE)
+    limits = Limits.fit(seen["familiarity"])
+    return review.fit_without_tuning(_sample(seen, seen["units"], limits), **target), limits
+
+
+def _sample(seen: Arrays, units: np.ndarray, limits: Limits) -> Sample:
+    strange = seen.get("familiarity", 0) < limits.refused  # Format 1 has no such array.
+    return Sample.of(seen["probabilities"], seen["labels"], units, strange)
 
 
 def _fair_trials(dataset: Dataset, settings: model.Settings) -> np.ndarray:
@@ -150,8 +160,13 @@ def _study_words(config: ConfigDict) -> tuple[int, ...]:
 
 def _observe(run: Run, dataset: Dataset, split: int) -> dict[str, np.ndarray]:
     rows = dataset.rows(split)
-    probabilities = read_model(run).probabilities(dataset.pixels.arrays[0], rows)
-    return {"probabilities": probabilities.astype(np.float32), "labels": dataset.labels[rows]}
+    fitted = read_model(run)
+    scores, familiarity = fitted.judge(dataset.pixels.arrays[0], rows)
+    return {
+        "probabilities": fitted.machine.probabilities(scores).astype(np.float32),
+        "familiarity": familiarity,
+        "labels": dataset.labels[rows],
+    }
 
 
 def evaluate(run: Run, config: ConfigDict, dataset: Dataset | None) -> Results:
@@ -164,10 +179,10 @@ def evaluate(run: Run, config: ConfigDict, dataset: Dataset | None) -> Results:
     labels, probabilities = seen["labels"], seen["probabilities"]
     own = record.units(run)
     units = dataset.units(TEST) if dataset else own[TEST]
-    test, photos = Sample.of(probabilities, labels, units), sum(map(len, own.values()))
-    fitted = (
+    fitted, limits = (
         read_review(run) if config.review == run.config.review else _fit_review(run, config.review)
     )
+    test, photos = _sample(seen, units, limits), sum(map(len, own.values()))
     reviewed, remarks = promise.assess(fitted, config.review, test, photos)
     figures = {
         "variants": {"bovw": {"top1_error": metrics.percent(test.wrong)}},
@@ -196,7 +211,7 @@ def evaluate(run: Run, config: ConfigDict, dataset: Dataset | None) -> Results:
 
 
 def export(run: Run, folder: Path) -> None:
-    for step in ("model", "decisions") if read_review(run) else ("model",):
+    for step in ("model", "decisions") if run.config.review.max_error < 1 else ("model",):
         _copy(run, step, folder)
 
 

@@ -1,5 +1,6 @@
 """A cascade of any length, as one policy at each junction between its stages."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +11,7 @@ from jaxtyping import Array, Int, Key
 from cascade3wd import crl, policies, repair, rivals  # noqa: F401
 from cascade3wd.crl import Labels
 from cascade3wd.gate import Groups, Probabilities
-from cascade3wd.policies import Chances, Opinions, Said
+from cascade3wd.policies import Chances, Said, opinions_of
 from cascade3wd.registry import POLICIES
 from cascade3wd_core.errors import UserError
 
@@ -24,6 +25,7 @@ class Route(NamedTuple):
 
     exits: tuple[Probabilities, ...]  # Its scores if it stops at each stage.
     chances: tuple[Chances, ...]  # Of passing each junction, once there.
+    skipped: tuple[int, ...] = ()  # The stages that images pass through without their running.
 
     def depths(self, key: Key[Array, ""], checksums: np.ndarray) -> Depths:
         """How far each image goes. A random policy draws from the image's own checksum."""
@@ -46,25 +48,23 @@ def junction_key(key: Key[Array, ""], junction: int) -> Key[Array, ""]:
     return jax.random.fold_in(key, junction) if junction else key
 
 
-def opinions_of(so_far: Probabilities, verdicts: Said, junction: int, groups: Groups) -> Opinions:
-    """A lone stage stands on both sides of its one junction, where a policy can only calibrate."""
-    probabilities, within_groups, _ = verdicts[min(junction + 1, len(verdicts) - 1)]
-    if within_groups is None:
-        return Opinions.of_models(so_far, probabilities, groups)
-    return Opinions(so_far, within_groups, probabilities)
-
-
 def fit(
-    kind: Any, verdicts: Said, labels: Labels, groups: Groups, budget: float, threshold: float
+    kind: Any,
+    verdicts: Said,
+    labels: Labels,
+    groups: Groups,
+    budget: float | Sequence[float],
+    threshold: float,
 ) -> list[Any]:
     """A policy of one kind for each junction, fitted in turn on the answers of those before.
 
-    `budget` of all images may reach the second stage, its square the third, and so on.
+    `budget` of all images may reach the second stage, its square the third, and so on. Or it has
+    a share for each junction.
     """
     links, so_far = [], verdicts[0].probabilities
     for junction in range(max(len(verdicts) - 1, 1)):
         opinions, said = opinions_of(so_far, verdicts, junction, groups), verdicts[: junction + 1]
-        share = budget ** (junction + 1)
+        share = budget[junction] if isinstance(budget, Sequence) else budget ** (junction + 1)
         links.append(
             kind.fit(opinions, labels, groups, budget=share, threshold=threshold, said=said)
         )
@@ -88,7 +88,8 @@ def route(links: list[Any], verdicts: Said, groups: Groups) -> Route:
                 f"The policy {type(link).__name__} gave scores that are negative or not finite. "
                 "They must be proportional to probabilities: take the softmax of logits."
             )
-    return Route((*exits, merged), tuple(chances))
+    skipped = [stage for stage, link in enumerate(links, 1) if getattr(link, "skips", False)]
+    return Route((*exits, merged), tuple(chances), tuple(skipped))
 
 
 def oracle(ways: Route, labels: Labels, budget: float) -> Route:

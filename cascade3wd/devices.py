@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 
 from cascade3wd.backbones import DEVICES
 from cascade3wd_core import batching, hosts
+from cascade3wd_core.batching import Rows
 from cascade3wd_core.data import prefetch
 
 _CPU_INFO = Path("/proc/cpuinfo")
@@ -32,10 +34,10 @@ def has_fast_products(precision: str) -> bool:
 
 def inference_batch() -> int:
     """Images in a global batch. A CPU is fastest on batches that stay in its cache."""
-    return jax.device_count() * (16 if jax.default_backend() == "cpu" else 256)
+    return jax.device_count() * (8 if jax.default_backend() == "cpu" else 256)
 
 
-def shard(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def shard(array: Rows, rows: np.ndarray) -> np.ndarray:
     """This host's part of `array[rows]`, with a leading axis for its devices."""
     return np.asarray(array[hosts.share(rows).reshape(jax.local_device_count(), -1)])
 
@@ -67,7 +69,7 @@ def place(constants: Any) -> Any:
 def batches(
     function: Callable[[Any, Any], Any],
     constants: Any,
-    inputs: np.ndarray,
+    inputs: Rows,
     rows: np.ndarray,
     batch_size: int | None = None,
 ) -> Iterator[tuple[slice, Any]]:
@@ -85,8 +87,17 @@ def batches(
         place, outputs = running.popleft()
         return place, jax.tree.map(lambda x: np.asarray(x)[: place.stop - place.start], outputs)
 
-    for place, batch in zip(places, shards, strict=True):
-        running.append((place, _parallel(function)(constants, batch)))
+    def start(batch: np.ndarray) -> Any:
+        return _parallel(function)(constants, batch)
+
+    started: Iterator[Any] = map(start, shards)
+    if jax.default_backend() == "cpu" and jax.device_count() == 1:
+        # A second batch fills the cores while the first is in a step that only one can do.
+        first = [*itertools.islice(started, 1)]  # Alone, since it compiles.
+        rest = prefetch.in_order(lambda batch: jax.block_until_ready(start(batch)), shards, 2, 2)
+        started = itertools.chain(first, rest)
+    for place, outputs in zip(places, started, strict=True):
+        running.append((place, outputs))
         if len(running) > 2:  # The devices work on while the host copies an earlier result.
             yield finish()
     while running:

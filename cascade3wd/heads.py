@@ -1,17 +1,32 @@
 """From a network's logits to what its stage says: probabilities, and how firmly they are held."""
 
 import itertools
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from cascade3wd_core import strangers
+
 # Each head's grouping of the classes. A head's softmax runs within each group, so one head of full
 # width serves as every group's head, and all experts share one compiled step.
 Scopes = Int[Array | np.ndarray, "heads classes"]
 
 PARTS = 6  # Each member of the committee sees three of these parts of the embedding.
+NEIGHBOURS = 10  # A kernel head's committee.
+KNEE = 0.1  # Below about this score, a class's odds fall exponentially.
+
+
+class Readout(NamedTuple):
+    """All that a network says of each image. The last two are kept only where asked for."""
+
+    probabilities: Any  # [images, heads, classes]
+    dissent: Any
+    familiarity: Any = None  # Only from a network with a kernel head.
+    logits: Any = None
+    embeddings: Any = None
 
 
 def softmax_within(logits: Float[Array, "images heads classes"], scopes: Scopes) -> Array:
@@ -40,3 +55,41 @@ def dissent(
     # Doubling one half and dropping the other adds the first to the logits and takes the second.
     votes = logits[:, None] + jnp.einsum("mp,ipc->imc", 2.0 * np.array(halves) - 1, parts)
     return jnp.mean(votes.argmax(axis=-1) != logits.argmax(axis=-1)[:, None], axis=1)
+
+
+def directions(embeddings: Any, centre: Any) -> Any:
+    """Unit vectors from the centre to the embeddings, in NumPy or in JAX."""
+    offsets = embeddings - centre
+    return offsets / ((offsets**2).sum(axis=-1, keepdims=True) + 1e-12) ** 0.5
+
+
+@jax.jit
+def evidence(scores: Float[Array, "images classes"]) -> Array:
+    """Logits up to a factor, from scores that are roughly probabilities but may be negative."""
+    return jnp.log(jax.nn.softplus(jnp.maximum(scores / KNEE, -30)))
+
+
+class KernelHead(NamedTuple):
+    """Ridge regression on the likeness of an embedding to those of some training photos."""
+
+    centre: Float[np.ndarray, " width"]
+    anchors: Float[np.ndarray, "anchors width"]  # Those photos' directions.
+    labels: Int[np.ndarray, " anchors"]
+    coefficients: Float[np.ndarray, "anchors classes"]
+    sharpness: Any
+
+    def compare(self, embeddings: Float[Array, "images width"]) -> tuple[Array, Array]:
+        """Each image's score for each class, and its cosine with each anchor."""
+        # The coefficients are large and cancel, which a GPU's usual precision does not survive.
+        with jax.default_matmul_precision("highest"):
+            cosines = jnp.inner(directions(embeddings, self.centre), self.anchors)
+            return jnp.exp(cosines - 1) @ self.coefficients, cosines
+
+    @jax.jit
+    def read(self, scores: Array, cosines: Array, scopes: Scopes) -> Readout:
+        """Its dissent is the share of the nearest anchors that are not of the top class."""
+        logits = jnp.repeat(self.sharpness * evidence(scores)[:, None], len(scopes), axis=1)
+        nearest = jax.lax.top_k(cosines, min(NEIGHBOURS, len(self.labels)))[1]
+        against = jnp.mean(self.labels[nearest] != scores.argmax(axis=1)[:, None], axis=1)
+        familiarity = strangers.familiarity(scores, cosines)
+        return Readout(softmax_within(logits, scopes), against, familiarity, logits)

@@ -27,6 +27,7 @@ class Verdict(NamedTuple):
     probabilities: Probabilities  # Over all classes.
     within_groups: Probabilities | None = None  # From experts: these sum to 1 in a group.
     dissent: Float[Array | np.ndarray, " images"] | None = None  # See `heads.dissent`.
+    familiarity: Float[Array | np.ndarray, " images"] | None = None  # See `strangers`.
 
 
 Said = tuple[Verdict, ...]  # By the stages so far, in order.
@@ -51,6 +52,14 @@ class Opinions(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Opinions":
         return Opinions(*(probabilities[rows] for probabilities in self))
+
+
+def opinions_of(so_far: Probabilities, verdicts: Said, junction: int, groups: Groups) -> Opinions:
+    """A lone stage stands on both sides of its one junction, where a policy can only calibrate."""
+    probabilities, within_groups, *_ = verdicts[min(junction + 1, len(verdicts) - 1)]
+    if within_groups is None:
+        return Opinions.of_models(so_far, probabilities, groups)
+    return Opinions(so_far, within_groups, probabilities)
 
 
 class Policy(Protocol):

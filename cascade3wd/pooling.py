@@ -36,8 +36,9 @@ def _sharpen(base: Probabilities, sharpness: Scalar) -> Array:
 
 
 @jax.jit
-def _pool(opinions: Opinions, groups: Groups, weights: Array) -> Array:
-    return jax.nn.softmax(jnp.sum(_evidence(opinions, groups) * weights, axis=-1))
+def _pool(opinions: Opinions, groups: Groups, weights: Array, skips: Array) -> Array:
+    pooled = jax.nn.softmax(jnp.sum(_evidence(opinions, groups) * weights, axis=-1))
+    return jnp.where(skips, opinions.base, pooled)
 
 
 @jax.jit
@@ -46,8 +47,9 @@ def _doubt(base: Probabilities, sharpness: Scalar) -> Array:
 
 
 @jax.jit
-def _above(priority: Array, threshold: Scalar) -> Array:
-    return (priority > threshold).astype(jnp.float32)
+def _passes(priority: Array, threshold: Scalar, familiarity: Array | None, limit: Scalar) -> Array:
+    strange = False if familiarity is None else familiarity < limit
+    return ((priority > threshold) | strange).astype(jnp.float32)
 
 
 class Pooling(NamedTuple):
@@ -58,6 +60,8 @@ class Pooling(NamedTuple):
     weights: Any  # Of the three opinions in the pool.
     rule: Any  # What `learn` found.
     threshold: Scalar
+    limit: Any = -np.inf  # An image that is less familiar than this goes on too.
+    skips: Any = False  # Whether the next stage is left out, having not earned its cost.
 
     def priority(self, base: Probabilities, said: Said) -> Float[Array, " images"]:
         raise NotImplementedError
@@ -70,13 +74,32 @@ class Pooling(NamedTuple):
         return _doubt(base, self.sharpness)
 
     def defer(self, base: Probabilities, said: Said = ()) -> Chances:
-        return _above(self.priority(base, said), self.threshold)
+        familiarity = said[-1].familiarity if said else None
+        return _passes(self.priority(base, said), self.threshold, familiarity, self.limit)
 
     def accept(self, base: Probabilities) -> Probabilities:
         return _sharpen(base, self.sharpness)
 
     def merge(self, opinions: Opinions) -> Probabilities:
-        return _pool(opinions, self.groups, self.weights)
+        return _pool(opinions, self.groups, self.weights, self.skips)
+
+    @classmethod
+    def pooled(
+        cls,
+        opinions: Opinions,
+        labels: np.ndarray,
+        groups: Groups,
+        rows: Rows | slice = slice(None),
+    ) -> Self:
+        """Calibrated on these images, and deferring none."""
+        evidence, truth = np.asarray(_evidence(opinions, groups), float)[rows], labels[rows]
+        return cls(
+            groups,
+            sharpness=np.float32(fit_softmax_weights(evidence[..., :1], truth, np.ones(1))[0]),
+            weights=np.float32(fit_softmax_weights(evidence, truth, np.array([0.5, 0.4, 0.2]))),
+            rule=np.zeros(1),
+            threshold=np.float32(NEVER),
+        )
 
     @classmethod
     def fit(
@@ -102,14 +125,7 @@ class Pooling(NamedTuple):
         rows: Rows,
     ) -> Self:
         """`fit` on some of the images. The arrays keep their shapes, so nothing compiles anew."""
-        evidence, truth = np.asarray(_evidence(opinions, groups), float)[rows], labels[rows]
-        policy = cls(
-            groups,
-            sharpness=np.float32(fit_softmax_weights(evidence[..., :1], truth, np.ones(1))[0]),
-            weights=np.float32(fit_softmax_weights(evidence, truth, np.array([0.5, 0.4, 0.2]))),
-            rule=np.zeros(1),
-            threshold=np.float32(NEVER),
-        )
+        policy = cls.pooled(opinions, labels, groups, rows)
         base, merged = np.asarray(opinions.base), np.asarray(policy.merge(opinions))
         net = (merged.argmax(axis=-1) == labels).astype(float) - (base.argmax(axis=-1) == labels)
         policy = policy._replace(rule=np.float32(policy.learn(base, net, rows)))

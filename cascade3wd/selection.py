@@ -1,6 +1,6 @@
-"""Which training photos the experts learn from.
+"""Which training photos a later stage learns from.
 
-An expert's trunk is the dearest part of training, and a photo that the base finds easy teaches
+Its trunk is the dearest part of training, and a photo that the base finds easy teaches
 little to a model that will be asked only about doubtful ones.
 """
 
@@ -24,7 +24,11 @@ def choose(
     count: int,
     seed: int,
 ) -> Int[np.ndarray, " count"]:
-    """Half a stratified sample, which keeps every class in view, and half the least confident."""
-    priority = np.array(confidence)
-    priority[stratified_sample(labels, count // 2, seed)] = -1
-    return np.sort(np.argsort(priority, kind="stable")[:count])
+    """A fifth is a stratified sample, which keeps every class in view. The rest are drawn.
+
+    Doubtful photos are the likeliest, but the most doubtful alone would be full of wrong labels.
+    """
+    doubt_rank = 1 - np.argsort(np.argsort(confidence, kind="stable")) / len(labels)
+    arrivals = np.random.default_rng(seed).exponential(size=len(labels)) / (doubt_rank**3 + 0.03)
+    arrivals[stratified_sample(labels, max(count // 5, len(set(labels))), seed)] = -1
+    return np.sort(np.argsort(arrivals, kind="stable")[:count])

@@ -1,6 +1,7 @@
 """Every setting of the cascade, with its meaning, its range and the paper's value as default."""
 
 import contextlib
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -25,6 +26,7 @@ from cascade3wd_core.settings import (
 )
 
 BASE, EXPERTS = "base", "experts"
+ANCHORS = 5000  # A kernel head of this size takes seconds to solve.
 
 _SIZE = Rule(
     lambda size: size == (0, 0) or (len(size) == 2 and all(8 <= side <= 2048 for side in size)),
@@ -44,8 +46,15 @@ _NETWORK = {
     "size": Setting((224, 224), "The input. 0,0 follows the photos and the checkpoint.", _SIZE),
     "zoom": Setting(1.0, "With size 0,0: how much to enlarge the photos.", between(0.01, 100)),
     "max_side": Setting(224, "With size 0,0: the side of the largest area.", between(8, 2048)),
+    "anchors": Setting(
+        0,
+        "Training photos that a kernel head compares with. It notices strangers, and answers "
+        "where nothing is trained. 0 has no such head.",
+        between(0, 20_000),
+    ),
 }
 _DESCENT = {
+    "optimiser": Setting("adamw", "Or a registered one."),
     "epochs": Setting(20, "0 follows the number of photos.", at_least(0)),
     "batch_size": Setting(128, "Over all devices. 0 follows the number of photos.", at_least(0)),
     "learning_rate": Setting(1e-3, "The head's, at its peak.", above(0)),
@@ -63,8 +72,10 @@ _AUGMENTATION = {
     "augmentation": Setting("", "A registered one, which follows those three."),
 }
 _TRAINING = {
-    "optimiser": Setting(
-        "adamw", "Or a registered one. `auto` fits a lone head exactly, and else means `adamw`."
+    "fewest_photos": Setting(
+        0,
+        "With fewer training photos, nothing is trained and the kernel head answers.",
+        at_least(0),
     ),
     **_DESCENT,
     **_AUGMENTATION,
@@ -99,7 +110,15 @@ _FIXED = shared("cascade3wd", max_error=1.0) | {
     "gate.policy": Setting("crl", "The row of the comparison that `predict` follows."),
     "gate.threshold": Setting(0.1, "Th-pos, at which the CRL table is fitted.", between(0, 1)),
     "gate.budget": Setting(
-        0.3, "The most to defer. Its square may reach a third stage, and so on.", between(0, 1)
+        0.3,
+        "The most to defer. Without a tolerance, its square may reach a third stage, and so on.",
+        between(0, 1),
+    ),
+    "gate.tolerance": Setting(
+        0.0,
+        "The accuracy to give up for speed, as a share of the photos: the run then picks its "
+        "stages and their shares, within the budget. 0 spends the whole budget.",
+        between(0, 1),
     ),
     "trials.count": Setting(30, "Trials to average over.", between(1, 10_000)),
     "trials.seed": Setting(0, "Of the trials' draws.", SEED),
@@ -124,9 +143,14 @@ def _added(config: ConfigDict) -> list[str]:
 def _declare(config: ConfigDict) -> Declared:
     declared = dict(_FIXED)
     for name in _added(config):  # By default, a head on a frozen pretrained trunk.
-        frozen = {"backbone": "dinov2_small", "weights": "hub", "trained_blocks": 0}
+        frozen = {
+            "backbone": "dinov2_small",
+            "weights": "hub",
+            "trained_blocks": 0,
+            "anchors": ANCHORS,
+        }
         declared |= under(name, _NETWORK | {"share": _SHARE}, **frozen, size=(0, 0), zoom=1.6)
-        declared |= under(f"{name}.train", _TRAINING, optimiser="auto", epochs=0, batch_size=0)
+        declared |= under(f"{name}.train", _TRAINING, epochs=0, batch_size=0)
     return declared
 
 
@@ -154,15 +178,22 @@ def networks(config: ConfigDict) -> dict[str, str]:
     }
 
 
-def fits_exactly(config: ConfigDict, stage: str) -> bool:
-    """Whether a stage is a lone head that is solved for, rather than trained step by step."""
-    network = config[networks(config).get(stage, BASE)]
-    return config[stage].train.optimiser == "auto" and network.trained_blocks == 0
+def network_of(config: ConfigDict, stage: str) -> ConfigDict:
+    return config[networks(config).get(stage, BASE)]
+
+
+def is_solved(config: ConfigDict, stage: str, photos: float = math.inf) -> bool:
+    """Whether a stage with so many training photos is a kernel head on a frozen backbone."""
+    network, training = network_of(config, stage), config[stage].train
+    nothing_to_train = network.trained_blocks == training.epochs == 0
+    return network.anchors > 0 and (nothing_to_train or photos < training.fewest_photos)
 
 
 def _conflicts(config: ConfigDict) -> Iterator[str]:
     if EXPERTS in config.stages[2:] and not config.experts.shared:
         yield "Separate experts must follow the base. Reorder --config.stages, or share them."
+    if EXPERTS in config.stages and not config.experts.shared and config.base.anchors:
+        yield "Separate experts copy a base without a kernel head. Set --config.base.anchors=0."
 
 
 def _is_frozen(network: ConfigDict) -> bool:
@@ -185,7 +216,8 @@ def _switched_off(config: ConfigDict) -> Reasons:
     for name in {EXPERTS, *_added(config)} - {*config.stages}:
         yield flatten(config[name], f"{name}."), f"while {name} is not among the stages"
     if len(config.stages) == 1:
-        yield ["gate.threshold", "gate.budget", "trials.thresholds"], "with one stage"
+        gating = ["gate.threshold", "gate.budget", "gate.tolerance", "trials.thresholds"]
+        yield gating, "with one stage"
     for place in own.values():
         if config[place].backbone != "googlenet":
             shape = ("width", "small_stem", "auxiliary_heads")
@@ -199,19 +231,23 @@ def _switched_off(config: ConfigDict) -> Reasons:
             yield under(training, _AUGMENTATION), frozen
         if config[place].trained_blocks == 0:
             yield [f"{training}.backbone_rate"], f"while {place}.trained_blocks=0"
-        if fits_exactly(config, stage):
-            yield under(training, _DESCENT), f"while {training}.optimiser=auto fits a lone head"
+        if not config[place].anchors:
+            yield [f"{training}.fewest_photos"], f"while {place}.anchors=0"
+        if is_solved(config, stage):
+            solved = f"while a kernel head answers, so unless {training}.epochs is above 0"
+            yield under(training, _DESCENT), solved
 
 
 def _implied(overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """A Hugging Face name brings its own weights and size, whatever the preset had."""
-    named = [
-        name.removesuffix("backbone")
-        for name, value in overrides.items()
-        if name.endswith(".backbone") and "/" in str(value)
-    ]
-    own = {"weights": "hub", "size": (0, 0)}
-    return {place + name: value for place in named for name, value in own.items()}
+    """What some settings bring with them, whatever the preset had."""
+    implied: dict[str, Any] = {}
+    for name, value in overrides.items():
+        stage, (place, _, setting) = name.partition(".")[0], name.rpartition(".")
+        if setting == "backbone" and "/" in str(value):  # A Hugging Face name.
+            implied |= {f"{place}.weights": "hub", f"{place}.size": (0, 0)}
+        if setting in ("trained_blocks", *_TRAINING):  # Who says how to train wants it done.
+            implied[f"{stage}.train.fewest_photos"] = 0
+    return implied
 
 
 schema = Schema(_declare, _conflicts, _switched_off, _implied)

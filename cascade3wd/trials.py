@@ -20,7 +20,7 @@ class Trials(NamedTuple):
     top5_error: Float[Array, "*thresholds trials"]
     wrong: Float[Array, "*thresholds images"]  # The share of trials that got each image wrong.
     deferred: Float[Array, "*thresholds images"]  # The share of trials that deferred it at all.
-    reached: Float[Array, "*thresholds stages images"]  # The share that took it to each stage.
+    reached: Float[Array, "*thresholds stages images"]  # The share in which each stage ran on it.
 
 
 @functools.partial(jax.jit, static_argnames="count")
@@ -41,7 +41,7 @@ def score(key: Key[Array, ""], route: Route, labels: Labels, count: int = 30) ->
         top5_error=100 * (rank >= 5).sum(axis=1) / len(labels),
         wrong=(rank >= 1).sum(axis=0) / count,
         deferred=shares[1:2].sum(axis=0),
-        reached=shares,
+        reached=shares.at[jnp.array(route.skipped, int)].set(0),
     )
 
 

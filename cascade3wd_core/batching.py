@@ -1,10 +1,17 @@
 """Runs compiled functions on any number of rows, always at one shape."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import numpy as np
+
+
+class Rows(Protocol):
+    """An array, or something too large to be one that gives arrays when it is indexed by row."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, rows: Any, /) -> Any: ...
 
 
 def places(total: int, size: int) -> list[slice]:

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from cascade3wd_core import strangers
 from cascade3wd_core.data import decode, prefetch
 from cascade3wd_core.data.decode import Photo, Size
+from cascade3wd_core.progress import log
 from cascade3wd_core.review import Review
 
 CHUNK = 512  # Images in flight. Enough that the deferred ones fill the experts' batches.
@@ -18,6 +20,8 @@ CHUNK = 512  # Images in flight. Enough that the deferred ones fill the experts'
 class Answers(NamedTuple):
     probabilities: np.ndarray  # [images, classes]; each row sums to 1.
     decisions: np.ndarray  # "accept" or "expert".
+    strange: np.ndarray  # Unfamiliar to the last stage that saw it.
+    unusual: np.ndarray  # Below the first stage's `wary` limit.
 
 
 class Prediction(NamedTuple):
@@ -27,6 +31,7 @@ class Prediction(NamedTuple):
     decision: str | None = None
     error: str | None = None  # Why the image could not be read; it then has no label.
     top: tuple[tuple[str, float], ...] = ()  # The likeliest labels and their probabilities.
+    reason: str | None = None  # For review: "doubtful", "unfamiliar" or "uncertified".
 
 
 def each_photo(photos: Any) -> Iterable[Photo]:
@@ -57,17 +62,24 @@ class Classifier(abc.ABC):
             path = os.fspath(photo) if isinstance(photo, str | os.PathLike) else None
             return path, decode.attempt(photo, self.sizes)
 
+        unusual = seen = 0
         for chunk in prefetch.ahead(prefetch.chunks(prefetch.threaded(read, photos), CHUNK), 1):
-            readable = [image for _, image in chunk if not isinstance(image, str)]
-            batches = [np.stack(batch) for batch in zip(*readable, strict=True)]
-            answers = zip(*self.classify(batches), strict=True) if readable else iter(())
+            answers: Iterator[Prediction] = iter(())
+            if readable := [image for _, image in chunk if not isinstance(image, str)]:
+                found = self.classify([np.stack(batch) for batch in zip(*readable, strict=True)])
+                answers = self._predictions(found, top_k)
+                unusual, seen = unusual + int(found.unusual.sum()), seen + len(readable)
             for path, image in chunk:
-                if isinstance(image, str):
-                    yield Prediction(path, error=image)
-                    continue
-                probabilities, decision = next(answers)
-                if self.review and not self.review.answers(probabilities.max()):
-                    decision = "review"
-                likeliest = np.argsort(-probabilities, kind="stable")[: max(top_k, 1)]
-                top = tuple((self.classes[c], float(probabilities[c])) for c in likeliest)
-                yield Prediction(path, *top[0], str(decision), top=top)
+                one = Prediction(None, error=image) if isinstance(image, str) else next(answers)
+                yield one._replace(path=path)
+        if warning := strangers.shift_warning(unusual, seen):
+            log.warning(warning)
+
+    def _predictions(self, answers: Answers, top_k: int) -> Iterator[Prediction]:
+        for probabilities, decision, strange, _ in zip(*answers, strict=True):
+            likeliest = np.argsort(-probabilities, kind="stable")[: max(top_k, 1)]
+            top = tuple((self.classes[c], float(probabilities[c])) for c in likeliest)
+            reason = self.review.objection(top[0][1], strange) if self.review else None
+            yield Prediction(
+                None, *top[0], "review" if reason else str(decision), None, top, reason
+            )

@@ -39,13 +39,17 @@ def is_leader() -> bool:
     return _index == 0
 
 
-def on_any(condition: bool) -> bool:
-    """Whether the condition holds on any host. Every host must call this, and waits for all."""
+def anywhere(conditions: np.ndarray) -> np.ndarray:
+    """Whether each condition holds on any host. Every host must call this, and waits for all."""
     if _count == 1:
-        return condition
+        return conditions
     from jax.experimental import multihost_utils
 
-    return bool(multihost_utils.process_allgather(np.array(condition)).any())
+    return np.asarray(np.any(multihost_utils.process_allgather(conditions), axis=0))
+
+
+def on_any(condition: bool) -> bool:
+    return bool(anywhere(np.array(condition)))
 
 
 def wait_for_all() -> None:

@@ -22,7 +22,7 @@ def write(path: Path, predictions: Iterable[Prediction], top_k: int) -> None:
     if path.suffix.lower() == ".csv":
         ranks = range(2, top_k + 1)
         runners_up = [f"{column}_{rank}" for rank in ranks for column in ("label", "confidence")]
-        write_csv(path, COLUMNS + runners_up, map(_flat, predictions))
+        write_csv(path, [*COLUMNS, *runners_up, "reason"], map(_flat, predictions))
         return
     with files.atomic(path) as file:
         for prediction in predictions:
@@ -31,7 +31,7 @@ def write(path: Path, predictions: Iterable[Prediction], top_k: int) -> None:
 
 
 def _flat(prediction: Prediction) -> Row:
-    row = {column: getattr(prediction, column) for column in COLUMNS}
+    row = {column: getattr(prediction, column) for column in (*COLUMNS, "reason")}
     for rank, (label, confidence) in enumerate(prediction.top, start=1):
         suffix = f"_{rank}" if rank > 1 else ""
         row |= {f"label{suffix}": label, f"confidence{suffix}": round(confidence, 6)}

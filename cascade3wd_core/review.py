@@ -1,13 +1,14 @@
 """The third way: a threshold below which a person sees the photo."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 STEPS = 100  # Candidate thresholds, at evenly spaced quantiles.
 UNREACHABLE = 2.0
+STRANGE = -1.0  # The score of an unfamiliar photo, which no threshold answers.
 POWER = 0.8  # The chance of a certificate that `Review.missing` aims for.
 OPTIMISM = 0.2  # Of the target: about how much the best of many thresholds is flattered by chance.
 
@@ -21,6 +22,14 @@ class Review(NamedTuple):
     def answers(self, scores: np.ndarray) -> np.ndarray:
         return np.asarray(scores) >= self.threshold
 
+    def objection(self, confidence: float, strange: bool) -> str | None:
+        """Why a photo goes to review, if it does."""
+        if strange:
+            return "unfamiliar"
+        if self.threshold >= UNREACHABLE:
+            return "uncertified"
+        return "doubtful" if confidence < self.threshold else None
+
 
 class Sample(NamedTuple):
     scores: np.ndarray  # From 0 to 1; higher is surer.
@@ -28,8 +37,11 @@ class Sample(NamedTuple):
     units: np.ndarray | None = None  # Equal for photos that are not independent, as of one product.
 
     @classmethod
-    def of(cls, probabilities: np.ndarray, labels: np.ndarray, units: np.ndarray) -> "Sample":
-        return cls(probabilities.max(axis=1), probabilities.argmax(axis=1) != labels, units)
+    def of(
+        cls, probabilities: np.ndarray, labels: np.ndarray, units: np.ndarray, strange: Any = False
+    ) -> "Sample":
+        scores = np.where(strange, STRANGE, probabilities.max(axis=1))
+        return cls(scores, probabilities.argmax(axis=1) != labels, units)
 
     def take(self, rows: np.ndarray) -> "Sample":
         units = None if self.units is None else self.units[rows]
@@ -84,7 +96,8 @@ def fit(tuning: Sample, certifying: Sample, max_error: float, confidence: float)
     to loose, and stopping at the first failure keeps the chance of a false certificate at
     1 - `confidence` however many are tested. If the first fails, nothing is answered.
     """
-    candidates = np.append(np.quantile(tuning.scores, np.linspace(1, 0, STEPS + 1)[1:-1]), 0)
+    quantiles = np.quantile(tuning.scores, np.linspace(1, 0, STEPS + 1)[1:-1])
+    candidates = np.append(np.maximum(quantiles, 0), 0)
     # The strictest answer too few images to pass, so the tests start where passing is likeliest.
     tested = candidates[tuning.p_values(candidates, max_error).argmin() :]
     passes = certifying.p_values(tested, max_error) <= 1 - confidence

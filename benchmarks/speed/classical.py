@@ -66,7 +66,7 @@ def _whole_processes(setup: Setup, name: str, repeats: int) -> Iterator[Row]:
 def extraction(setup: Setup) -> Iterator[Row]:
     """The peer only describes the keypoints that we detect, and computes no colour."""
     listing, given = list_source(setup.data / SOURCES["amazon10"]), setup.scratch / "given.npz"
-    images = load_pixels(listing, [SIZE], Cache(setup.scratch)).arrays[0]
+    images = load_pixels(listing, [SIZE], Cache(setup.scratch)).arrays[0][:]
     image, level, y, x = regions.extract(images).keypoints
     np.savez(given, images=images, keypoints=np.c_[image, y, x, np.take(mlre.SCALES, level)])
     script = setup.surf_python, PEERS / "opencv_surf.py", given

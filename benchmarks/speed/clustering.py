@@ -21,7 +21,7 @@ POINTS, WORDS = 200_000, 1000
 def descriptors(setup: Setup) -> np.ndarray:
     """SURF with CVAH, of amazon10 and its mirror images."""
     listing = list_source(setup.data / SOURCES["amazon10"])
-    images = load_pixels(listing, [(100, 100)], Cache(setup.scratch)).arrays[0]
+    images = load_pixels(listing, [(100, 100)], Cache(setup.scratch)).arrays[0][:]
     both_ways = np.concatenate([images, images[:, :, ::-1]])
     return histograms.join(regions.extract(both_ways), "cvah", 0.5)[:POINTS]
 

@@ -12,6 +12,7 @@ from cascade3wd.backbones import Spec
 from cascade3wd.settings import schema
 from cascade3wd.stages.model import Model
 from cascade3wd.training import loop, step
+from cascade3wd_core.data.pixels import Pixels
 from cascade3wd_core.store.cache import Cache
 from cascade3wd_core.tables import Row
 
@@ -73,7 +74,8 @@ def _rates(setup: Setup, spec: Spec, batch: int, steps: int) -> tuple[float, flo
     model, rows, epochs = fresh(spec), np.arange(batch * steps), 1 + setup.repeats
     pixels = np.memmap(setup.scratch / "pixels", np.uint8, "w+", shape=(len(rows), *spec.size, 3))
     pixels[:] = noise(len(rows), spec)
-    inputs = model.cached_features(pixels, rows, "noise", Cache(setup.scratch), "base").values
+    stored = Pixels([spec.size], [pixels], rows, rows, {}, rows.astype(str), "noise")
+    inputs = model.cached_features(stored, rows, Cache(setup.scratch), "base").values
     task = step.Task(np.zeros(2, np.uint32), model.scopes, epochs * steps, 0.1, 1e-3)
 
     epoch_ends = []

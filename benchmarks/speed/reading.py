@@ -28,7 +28,7 @@ def large_jpegs(setup: Setup) -> Iterator[Row]:
 
     def read(repeat: int) -> np.ndarray:
         cache = Cache(setup.scratch / f"cache_{repeat}")
-        return load_pixels(list_source(folder), [(SIDE, SIDE)], cache).arrays[0]
+        return load_pixels(list_source(folder), [(SIDE, SIDE)], cache).arrays[0][:]
 
     script = "torch_loader.py", folder, SIDE, setup.scratch / "peer.npy"
     pairs = [(seconds(lambda n=n: read(n)), setup.peer(*script)[1]) for n in range(setup.repeats)]

@@ -1,5 +1,6 @@
 """A checkpoint's files, on disk or on the Hub, and its tensors' strict import into our layout."""
 
+import contextlib
 import dataclasses
 import errno
 import json
@@ -105,6 +106,19 @@ class Checkpoint:
                     f"Cannot read {path} as safetensors ({error}). Get it again."
                 ) from None
         return tensors
+
+    def bytes_to_download(self) -> int:
+        """Of weights in one file that are not here yet. It is 0 if the Hub does not say."""
+        if not self.revision:
+            return 0
+        import huggingface_hub as hub
+
+        if hub.try_to_load_from_cache(self.name, WHOLE, revision=self.revision):
+            return 0
+        with contextlib.suppress(Exception):  # The download itself reports any failure.
+            url = hub.hf_hub_url(self.name, WHOLE, revision=self.revision)
+            return hub.get_hf_file_metadata(url).size or 0
+        return 0
 
     def _download(self, name: str) -> Path | None:
         import huggingface_hub as hub  # Slow to import, and needed only here.

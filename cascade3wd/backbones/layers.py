@@ -128,7 +128,7 @@ class Dense(Weighted):
 def with_fast_products(variables: dict[str, Any]) -> dict[str, Any]:
     """With the kernels of `Dense` layers in bfloat16. All else, sums included, stays as it is."""
 
-    def rounded(path: tuple[str, ...], array: Any) -> Any:
+    def rounded(path: tuple, array: Any) -> Any:
         return array.astype(jnp.bfloat16) if path[-1] == "kernel" and array.ndim == 2 else array
 
     return dict(traverse_util.path_aware_map(rounded, variables))

@@ -1,38 +1,20 @@
-"""The default cascade: MobileNetV3 takes easy photos, DINOv2 doubtful ones, a person the rest."""
+"""The default: MobileNetV3, then DINOv2, then SigLIP 2, each for what the last left in doubt."""
 
 from ml_collections import ConfigDict
 
-from cascade3wd.presets import cascade_paper
+from cascade3wd.presets import cascade_small
+from cascade3wd.settings import ANCHORS, add_stage
+
+SIGLIP_2 = "google/siglip2-base-patch16-224@75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2"
 
 
 def get_config() -> ConfigDict:
-    config = cascade_paper.get_config()
-    config.base.backbone = "mobilenet_v3"
-    config.base.weights = "hub"
-    config.base.trained_blocks = 3
-    config.base.size = (0, 0)
-    config.base.zoom = 1.6
-    config.base.max_side = 196
-
-    config.experts.shared = True
-    config.experts.share = 0.4
-    config.experts.network.backbone = "dinov2_small"
-    config.experts.network.weights = "hub"
-    config.experts.network.trained_blocks = 1
-    config.experts.network.size = (0, 0)
-    config.experts.network.zoom = 1.6
-    config.experts.network.max_side = 154
-
-    for training in (config.base.train, config.experts.train):
-        training.epochs = 0
-        training.batch_size = 0
-        training.label_smoothing = 0.1
-    config.base.train.learning_rate = 1.5e-3
-    config.experts.train.learning_rate = 1e-3
-    config.experts.train.backbone_rate = 0.15
-
-    config.groups.count = 0
-    config.groups.soft = True
-    config.gate.policy = "cascade"
-    config.review.max_error = 0.05
+    config = cascade_small.get_config()
+    config.precision = "mixed"
+    # On a small set, held-out answers for every training photo are worth more than fine-tuning.
+    config.base.anchors = config.base.train.fewest_photos = ANCHORS
+    config.experts.network.update(trained_blocks=0, anchors=ANCHORS)
+    add_stage(config, "strong", backbone=SIGLIP_2)
+    config.experts.share = config.strong.share = 0.15
+    config.gate.update(budget=1.0, tolerance=0.0025)
     return config

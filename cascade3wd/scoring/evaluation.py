@@ -13,24 +13,23 @@ from cascade3wd.scoring.frontier import frontier
 from cascade3wd.scoring.scorer import Scorer
 from cascade3wd.stages.cascade import load_models
 from cascade3wd.stages.conclusion import from_pixels, observe_split
-from cascade3wd.stages.decisions import Decisions, tuning_part
+from cascade3wd.stages.decisions import Decisions
+from cascade3wd.stages.evidence import Evidence
 from cascade3wd.stages.observations import Observations
-from cascade3wd.stages.stage import read_groups, stages_of
+from cascade3wd.stages.stage import stages_of
 from cascade3wd_core import promise
 from cascade3wd_core.data import record
 from cascade3wd_core.data.dataset import Dataset
-from cascade3wd_core.data.splits import TEST, VALIDATION
+from cascade3wd_core.data.splits import TEST
 from cascade3wd_core.results import Results
-from cascade3wd_core.review import Sample
-from cascade3wd_core.store import files
 from cascade3wd_core.store.run import Run
 from cascade3wd_core.tables import Row, Table
 
 
 def evaluate(run: Run, config: ConfigDict, dataset: Dataset | None) -> Results:
     units = record.units(run)
-    scorer = _scorer(run, config, dataset, units[TEST])
-    decisions, tuning = _decisions(run, config, units[VALIDATION])
+    decisions, tuning = _decisions(run, config)
+    scorer = _scorer(run, decisions, dataset, units[TEST])
     test = scorer.test
 
     routes = {name: decisions.route(test.verdicts, name) for name in decisions.policies}
@@ -41,9 +40,13 @@ def evaluate(run: Run, config: ConfigDict, dataset: Dataset | None) -> Results:
     papers, by_threshold = _papers_tables(run.classes, decisions, tuning, scorer)
 
     probabilities = decisions.answer(test)
-    answers = Sample.of(probabilities, test.labels, scorer.units)
+    answers = decisions.sample(test, scorer.units)
     photos = sum(map(len, units.values()))
     review, remarks = promise.assess(decisions.review, config.review, answers, photos)
+    skipped = [
+        f"The stage '{config.stages[stage]}' does not earn its cost, so predicting leaves it out."
+        for stage in routes[config.gate.policy].skipped
+    ]
     return Results(
         config,
         run.classes,
@@ -57,36 +60,30 @@ def evaluate(run: Run, config: ConfigDict, dataset: Dataset | None) -> Results:
             "frontier": frontier(decisions, tuning, scorer),
         },
         trials=tables.each_trial(outcomes | {f"crl at {t:g}": o for t, o in by_threshold.items()}),
-        remarks=[*remarks, *_departures(config, decisions.groups, variants)],
+        remarks=[*remarks, *_departures(config, decisions.groups, variants), *skipped],
         arrays=test.arrays(config.stages),
     )
 
 
-def _scorer(run: Run, config: ConfigDict, dataset: Dataset | None, units: np.ndarray) -> Scorer:
-    stages = stages_of(config, read_groups(run))
-    costs = {
-        member.folder: files.read_json(run.finished(member.folder) / "network.json")[
-            "multiply_adds"
-        ]
-        for stage in stages
-        for member in stage.members
-    }
+def _scorer(run: Run, decisions: Decisions, dataset: Dataset | None, units: np.ndarray) -> Scorer:
+    stages = stages_of(decisions.config, decisions.groups)
     if dataset is None:
-        return Scorer(config, stages, costs, Observations.stored(run, "test"), units)
-    seen = observe_split(run, stages, from_pixels(load_models(run, stages), dataset), dataset, TEST)
-    return Scorer(config, stages, costs, seen, dataset.units(TEST))
+        seen = Observations.stored(run, "test")
+    else:
+        runner, units = from_pixels(load_models(run, stages), dataset), dataset.units(TEST)
+        seen = observe_split(run, stages, runner, dataset, TEST)
+    return Scorer(decisions.config, stages, decisions.traits, seen, units)
 
 
-def _decisions(run: Run, config: ConfigDict, units: np.ndarray) -> tuple[Decisions, Observations]:
+def _decisions(run: Run, config: ConfigDict) -> tuple[Decisions, Observations]:
     """The run's own, or new ones for other settings or edited code; and the tuning images."""
-    # The cut stays the run's, since its groups and heads have seen that part.
-    validation, is_tuning = Observations.stored(run, "validation"), tuning_part(run.config, units)
-    tuning = validation.take(is_tuning)
+    # The cut stays the run's, since its groups have seen that part.
+    evidence = Evidence.stored(run)
     if (config.gate, config.review) == (run.config.gate, run.config.review):
         stored = dataclasses.replace(Decisions.load(run, unedited=True), config=config)
         if config.gate.policy in stored.policies:
-            return stored.with_every_policy(tuning), tuning
-    return Decisions(config, read_groups(run)).fit(validation, units, is_tuning), tuning
+            return stored.with_every_policy(evidence.tuning), evidence.tuning
+    return Decisions.unfitted(run, config).fit(evidence), evidence.tuning
 
 
 def _papers_tables(
@@ -121,9 +118,6 @@ def _departures(config: ConfigDict, groups: np.ndarray, variants: dict[str, Row]
         yield f"Th-pos values below 1/C were raised to {lowest:.3g}, as the paper requires."
     if 0 < config.groups.count <= groups.max():
         yield f"Grouping ran out of similarity at {groups.max() + 1} groups, more than K."
-    if (
-        config.gate.policy == "cascade"
-        and config.gate.budget
-        and not variants["cascade"]["deferred"]
-    ):
+    unplanned = config.gate.policy == "cascade" and not config.gate.tolerance
+    if unplanned and config.gate.budget and not variants["cascade"]["deferred"]:
         yield "The cascade deferred nothing; it defers only if validation shows a gain."

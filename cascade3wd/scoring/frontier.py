@@ -20,21 +20,22 @@ def frontier(decisions: Decisions, tuning: Observations, scorer: Scorer) -> Tabl
     test, settings, groups = scorer.test, decisions.config.gate, decisions.groups
     lowest = gate.lowest_threshold(len(groups))
 
-    def refitted(name: str, budget: float, threshold: float) -> Route:
-        links = decisions.fit_policy(name, tuning, budget, threshold)
-        return chain.route(links, test.verdicts, groups)
-
     def points(name: str) -> Iterator[tuple[float | None, float | None, Route]]:
         if name == "oracle":
             ways = decisions.route(test.verdicts, "cascade")
             yield from ((b, None, chain.oracle(ways, test.labels, b)) for b in BUDGETS)
             return
+        fit = decisions.fitter(name, tuning)
+
+        def refitted(budget: float, threshold: float) -> Route:
+            return chain.route(fit(budget, threshold), test.verdicts, groups)
+
         reads = inspect.signature(POLICIES[name].fit).parameters if len(test.verdicts) > 1 else ()
         if "budget" in reads:
-            yield from ((b, None, refitted(name, b, settings.threshold)) for b in BUDGETS)
+            yield from ((b, None, refitted(b, settings.threshold)) for b in BUDGETS)
         elif "threshold" in reads:
             for threshold in dict.fromkeys(max(t, lowest) for t in THRESHOLDS):
-                yield None, round(threshold, 4), refitted(name, settings.budget, threshold)
+                yield None, round(threshold, 4), refitted(settings.budget, threshold)
         else:
             yield None, None, decisions.route(test.verdicts, name)
 

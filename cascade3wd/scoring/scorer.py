@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from cascade3wd import keys, trials
 from cascade3wd.chain import Route
 from cascade3wd.stages.observations import Observations
-from cascade3wd.stages.stage import Single, Stage
+from cascade3wd.stages.stage import Single, Stage, Traits
 from cascade3wd_core import metrics
 from cascade3wd_core.tables import Row
 
@@ -20,18 +20,15 @@ from cascade3wd_core.tables import Row
 class Scorer:
     config: ConfigDict
     stages: list[Stage]
-    multiply_adds: dict[str, int]  # Of each network, by its folder.
+    traits: list[Traits]
     test: Observations
     units: np.ndarray
 
     @functools.cached_property
     def _costs(self) -> np.ndarray:
         """[stages, images]: what each stage would spend on each image."""
-        costs, top = np.zeros((len(self.stages), len(self.units))), self.test.first.argmax(axis=1)
-        for row, stage in zip(costs, self.stages, strict=True):
-            for member in stage.members:
-                row += self.multiply_adds[member.folder] * member.classes[top]
-        return costs
+        top = self.test.first.argmax(axis=1)
+        return np.array([traits.multiply_adds[top] for traits in self.traits])
 
     def trials(self, route: Route) -> Any:
         settings = self.config.trials
@@ -54,7 +51,7 @@ class Scorer:
         spent = (runs * self._costs).mean(axis=1)
         # A last network can work alone. Separate experts need the base to pick among them.
         alone = policy == "expert_alone" and isinstance(self.stages[-1], Single)
-        further = zip(self.stages[2:], runs[2:], strict=True)
+        further = zip(self.stages[1:], runs[1:], strict=True) if len(runs) > 2 else ()
         return {
             "deferred": metrics.percent(runs[1:].max(axis=0, initial=0)),
             **{f"to_{stage.name}": metrics.percent(share) for stage, share in further},

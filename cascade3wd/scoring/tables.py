@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from cascade3wd import chain
-from cascade3wd.policies import PapersGate
+from cascade3wd.policies import PapersGate, opinions_of
 from cascade3wd.stages.observations import Observations
 from cascade3wd.trials import Trials
 from cascade3wd_core import metrics
@@ -44,7 +43,7 @@ def reliability(classes: list[str], policy: PapersGate, tuning: Observations) ->
 def _by_class(
     title: str, classes: list[str], policy: PapersGate, seen: Observations, **more: list[float]
 ) -> Table:
-    opinions = chain.opinions_of(seen.first, seen.verdicts, 0, policy.groups)
+    opinions = opinions_of(seen.first, seen.verdicts, 0, policy.groups)
     repairs, breaks = policy.flips(opinions, seen.labels)
     return Table.of_columns(
         f"{title}, by the base's class, at Th-pos {policy.threshold:.3g}",

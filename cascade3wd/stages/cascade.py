@@ -9,9 +9,10 @@ import jax
 import numpy as np
 
 from cascade3wd.backbones import Outputs
+from cascade3wd.heads import Readout
 from cascade3wd.settings import BASE, schema
 from cascade3wd.stages.decisions import Decisions
-from cascade3wd.stages.model import Model, Readout
+from cascade3wd.stages.model import Model
 from cascade3wd.stages.observations import checksums
 from cascade3wd.stages.stage import Single, Stage, judged_classes, read_groups, stages_of
 from cascade3wd_core import batching, runtime
@@ -55,12 +56,18 @@ class Cascade(Classifier):
         route, consulted = self.decisions.route(tuple(verdicts)), np.zeros(len(sums), bool)
         depths = self.decisions.depths(route, sums)
         for depth, stage in enumerate(later, start=1):
-            if (asked := real & (depths >= depth)).any():
+            if depth not in route.skipped and (asked := real & (depths >= depth)).any():
                 consulted |= asked & judged_classes(stage, len(self.classes))[first.argmax(axis=1)]
                 verdicts[depth] = stage.judge(first, asked, runner)
                 route = self.decisions.route(tuple(verdicts))
                 depths = self.decisions.depths(route, sums)
-        return Answers(route.answers(depths)[real], np.where(consulted, "expert", "accept")[real])
+        answers = Answers(
+            route.answers(depths),
+            np.where(consulted, "expert", "accept"),
+            self.decisions.strange(tuple(verdicts), depths),
+            self.decisions.unusual(verdicts[0]),
+        )
+        return Answers(*(column[real] for column in answers))
 
     def embed(self, photos: Photo | Iterable[Photo], stage: str | None = None) -> np.ndarray:
         """The input of a stage's head, as float32 [photos, width].

@@ -5,15 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
+from cascade3wd.heads import Readout
 from cascade3wd.registry import POLICIES
 from cascade3wd.stages.cascade import load_models
-from cascade3wd.stages.decisions import Decisions, tuning_part
-from cascade3wd.stages.model import Model, Readout
+from cascade3wd.stages.decisions import Decisions
+from cascade3wd.stages.evidence import Evidence
+from cascade3wd.stages.model import Model
 from cascade3wd.stages.observations import Observations, observe
 from cascade3wd.stages.stage import Runner, Stage, read_groups, stages_of
 from cascade3wd_core.data.dataset import Dataset
 from cascade3wd_core.data.listing import SPLITS
-from cascade3wd_core.data.splits import TEST, VALIDATION
+from cascade3wd_core.data.splits import TEST, TRAIN, VALIDATION
 from cascade3wd_core.store import files
 from cascade3wd_core.store.run import Run
 
@@ -32,20 +34,25 @@ def observe_split(
     return observe(stages, read_groups(run), runner, rows, dataset.labels, pixels)
 
 
-def conclude(run: Run, dataset: Dataset, stages: list[Stage], runner: Runner) -> None:
-    config, units = run.config, dataset.units(VALIDATION)
+def conclude(
+    run: Run, dataset: Dataset, stages: list[Stage], runner: Runner, held_out: Runner | None = None
+) -> None:
+    """`held_out` gives training photos the answers that they would get if they were new."""
+    config = run.config
 
     def write_probabilities(folder: Path) -> None:
         for split in (VALIDATION, TEST):
             seen = observe_split(run, stages, runner, dataset, split)
             files.write_arrays(folder / f"{SPLITS[split]}.npz", seen.arrays(config.stages))
+        if held_out:
+            arrays = observe_split(run, stages, held_out, dataset, TRAIN).arrays(config.stages)
+            files.write_arrays(folder / "train.npz", arrays | {"own_split": dataset.own_split})
 
     def write_decisions(folder: Path) -> None:
-        validation, is_tuning = Observations.stored(run, "validation"), tuning_part(config, units)
-        Decisions(config, read_groups(run)).fit(validation, units, is_tuning).save(folder)
+        Decisions.unfitted(run, config).fit(Evidence.stored(run)).save(folder)
 
     steps = ["data", "groups", *(member.folder for stage in stages for member in stage.members)]
-    inputs = [config.stages, *map(run.inputs_of, steps)]
+    inputs = [config.stages, dataset.own_split, *map(run.inputs_of, steps)]
     made_by = run.code_after(*steps[1:])
     run.step("probabilities", files.fingerprint(inputs), write_probabilities, made_by)
     inputs += [config.seed, config.split_seed, config.gate.to_dict(), config.review.to_dict()]

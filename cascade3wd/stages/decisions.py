@@ -1,7 +1,7 @@
-"""All that is fitted on validation probabilities: each row's policy, and the review threshold."""
+"""All that is fitted on held-out probabilities: each row's policy, and the rule for review."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,38 +11,23 @@ from ml_collections import ConfigDict
 
 from cascade3wd import chain, gate, keys
 from cascade3wd.chain import Depths, Route
-from cascade3wd.policies import Said
+from cascade3wd.planning import Planner
+from cascade3wd.policies import Said, Verdict
+from cascade3wd.pooling import Pooling
 from cascade3wd.registry import POLICIES
 from cascade3wd.repair import FOLDS
 from cascade3wd.settings import networks
+from cascade3wd.stages.evidence import Evidence, numbered
 from cascade3wd.stages.observations import Observations
-from cascade3wd.stages.stage import read_groups
+from cascade3wd.stages.stage import Traits, read_groups, read_traits, stages_of
 from cascade3wd_core import review
-from cascade3wd_core.data.kinship import firsts
 from cascade3wd_core.errors import UserError
 from cascade3wd_core.review import Review, Sample
 from cascade3wd_core.store import files
 from cascade3wd_core.store.run import Run
+from cascade3wd_core.strangers import Limits
 
 AMPLE = 10  # Times the fewest answers that a certificate takes.
-
-
-def tuning_part(config: ConfigDict, units: np.ndarray) -> np.ndarray:
-    """Which validation images may be tuned on. The others only certify the review threshold.
-
-    The cut is blind to labels, as the certificate's binomial test assumes, and keeps units whole.
-    Where half of them could not certify anything, all are used for tuning.
-    """
-    target, unit_of = config.review, _numbered(units)
-    count = unit_of.max() + 1
-    if target.max_error >= 1 or count // 2 < review.fewest_answers(**target):
-        return np.ones(len(units), bool)
-    return (np.random.default_rng(config.split_seed).permutation(count) >= count // 2)[unit_of]
-
-
-def _numbered(units: np.ndarray) -> np.ndarray:
-    """Numbers the units in the order in which they first appear."""
-    return np.unique(firsts(units), return_inverse=True)[1]
 
 
 def _finite(values: Any) -> Any:
@@ -66,8 +51,15 @@ def _array(stored: Any) -> np.ndarray:
 class Decisions:
     config: ConfigDict
     groups: np.ndarray
+    traits: list[Traits]  # One for each stage.
     policies: dict[str, list[Any]] = dataclasses.field(default_factory=dict)  # One a junction.
+    limits: list[Limits] = dataclasses.field(default_factory=list)  # One a stage, or none at all.
     review: Review | None = None
+
+    @classmethod
+    def unfitted(cls, run: Run, config: ConfigDict) -> "Decisions":
+        groups = read_groups(run)
+        return cls(config, groups, [read_traits(run, stage) for stage in stages_of(config, groups)])
 
     def route(self, verdicts: Said, policy: str | None = None) -> Route:
         """Under the policy that `predict` follows, or another."""
@@ -81,29 +73,66 @@ class Decisions:
         route = self.route(seen.verdicts, policy)
         return route.answers(self.depths(route, seen.checksums))
 
-    def sample(self, seen: Observations, units: np.ndarray) -> Sample:
-        return Sample.of(self.answer(seen), seen.labels, units)
+    def strange(self, verdicts: Said, depths: Depths) -> np.ndarray:
+        """The images that the last stage to see them finds unfamiliar."""
+        strange = np.zeros(len(depths), bool)
+        for depth, (verdict, limits) in enumerate(zip(verdicts, self.limits, strict=False)):
+            if verdict.familiarity is not None:
+                strange |= (depths == depth) & (np.asarray(verdict.familiarity) < limits.refused)
+        return strange
 
-    def fit_policy(
-        self, name: str, tuning: Observations, budget: float, threshold: float
-    ) -> list[Any]:
-        threshold = max(threshold, gate.lowest_threshold(len(self.groups)))
-        kind = POLICIES.find(name)
-        return chain.fit(kind, tuning.verdicts, tuning.labels, self.groups, budget, threshold)
+    def unusual(self, first: Verdict) -> np.ndarray:
+        if first.familiarity is None:
+            return np.zeros(len(first.probabilities), bool)
+        return np.asarray(first.familiarity) < self.limits[0].wary
+
+    def sample(self, seen: Observations, units: np.ndarray) -> Sample:
+        route = self.route(seen.verdicts)
+        depths = self.depths(route, seen.checksums)
+        return Sample.of(
+            route.answers(depths), seen.labels, units, self.strange(seen.verdicts, depths)
+        )
+
+    def is_planned(self, name: str) -> bool:
+        """Whether a row's gates are set together, by `planning`, rather than one by one."""
+        planning = self.config.gate.tolerance and len(self.traits) > 1
+        return bool(planning and issubclass(POLICIES.find(name), Pooling))
+
+    def fitter(self, name: str, tuning: Observations) -> Callable[[Any, float], list[Any]]:
+        """A function from a budget and a Th-pos to a row's policies."""
+        problem = POLICIES.find(name), tuning.verdicts, tuning.labels, self.groups
+        if not self.is_planned(name):
+            lowest = gate.lowest_threshold(len(self.groups))
+            return lambda budget, threshold: chain.fit(*problem, budget, max(threshold, lowest))
+        costs = [traits.multiply_adds.mean() for traits in self.traits]
+        planner = Planner(*problem, costs, [limits.wary for limits in self.limits])
+        return lambda budget, _: planner.links(budget, self.config.gate.tolerance)
 
     def with_policies(self, names: list[str], tuning: Observations) -> "Decisions":
         """With these rows in this order. Those that it lacks are fitted."""
-        fitted, settings = dict(self.policies), self.config.gate
+        stages = zip(tuning.verdicts, self.traits, strict=True)
+        limits = [Limits.fit(verdict.familiarity, traits.untaught) for verdict, traits in stages]
+        result = dataclasses.replace(self, policies=dict(self.policies), limits=limits)
+        settings = self.config.gate
+
+        def budget(name: str) -> Any:
+            """A control that has no way to choose its rates gets those of `cascade`."""
+            planned = result.is_planned("cascade")
+            follows = not result.is_planned(name) if planned else name == "confidence"
+            if not follows or len(self.traits) == 1:
+                return settings.budget
+            chances = chain.route(links("cascade"), tuning.verdicts, self.groups).chances
+            rates = np.cumprod(chances, axis=0).mean(axis=1).tolist()
+            return rates if planned else rates[0]
 
         def links(name: str) -> list[Any]:
-            if name not in fitted:
-                budget = settings.budget
-                if name == "confidence" and len(tuning.verdicts) > 1:  # At the rate of `cascade`.
-                    budget = float(np.asarray(links("cascade")[0].defer(tuning.first)).mean())
-                fitted[name] = self.fit_policy(name, tuning, budget, settings.threshold)
-            return fitted[name]
+            if name not in result.policies:
+                result.policies[name] = result.fitter(name, tuning)(
+                    budget(name), settings.threshold
+                )
+            return result.policies[name]
 
-        return dataclasses.replace(self, policies={name: links(name) for name in names})
+        return dataclasses.replace(result, policies={name: links(name) for name in names})
 
     def with_every_policy(self, tuning: Observations) -> "Decisions":
         """With a row for each registered policy that has something to decide."""
@@ -116,14 +145,12 @@ class Decisions:
         alone = [name for name in names if name in ("base", chosen)]
         return self.with_policies(names if len(tuning.verdicts) > 1 else alone, tuning)
 
-    def with_review(
-        self, validation: Observations, units: np.ndarray, is_tuning: np.ndarray
-    ) -> "Decisions":
-        """With a threshold, for policies that were fitted on the part `is_tuning`."""
-        target = self.config.review
+    def with_review(self, evidence: Evidence) -> "Decisions":
+        """With a threshold, for policies that were fitted on the evidence's tuning part."""
+        target, (seen, units, is_tuning, _) = self.config.review, evidence
         if target.max_error >= 1:
             return dataclasses.replace(self, review=None)
-        sample, ample = self.sample(validation, units), AMPLE * review.fewest_answers(**target)
+        sample, ample = self.sample(seen, units), AMPLE * review.fewest_answers(**target)
         held, tuned = (len(set(units[part])) for part in (~is_tuning, is_tuning))
         # Separate experts exist for the very confusions of the tuning images. No fold undoes that,
         # which matters if those are few.
@@ -131,23 +158,22 @@ class Decisions:
         if held >= ample or (separate and tuned < ample):
             fitted = review.fit(sample.take(is_tuning), sample.take(~is_tuning), **target)
         else:
-            out_of_fold = self._out_of_fold(validation.take(is_tuning), units[is_tuning])
-            evidence = review.join(sample.take(~is_tuning), *out_of_fold)
-            fitted = review.fit_without_tuning(evidence, **target)
+            answers = review.join(
+                sample.take(~is_tuning), *self._out_of_fold(evidence.take(is_tuning))
+            )
+            fitted = review.fit_without_tuning(answers, **target)
         return dataclasses.replace(self, review=fitted)
 
-    def _out_of_fold(self, seen: Observations, units: np.ndarray) -> Iterator[Sample]:
-        """Each image's answer from a policy that was fitted without its unit."""
-        folds, unfitted = _numbered(units) % FOLDS, Decisions(self.config, self.groups)
+    def _out_of_fold(self, tuning: Evidence) -> Iterator[Sample]:
+        """Each typical image's answer from a policy that was fitted without its unit."""
+        seen, units, _, is_typical = tuning
+        folds, unfitted = numbered(units) % FOLDS, Decisions(self.config, self.groups, self.traits)
         for held in (folds == fold for fold in np.unique(folds) if folds.any()):
             others = unfitted.with_policies([self.config.gate.policy], seen.take(~held))
-            yield others.sample(seen, units).take(held)
+            yield others.sample(seen, units).take(held & is_typical)
 
-    def fit(
-        self, validation: Observations, units: np.ndarray, is_tuning: np.ndarray
-    ) -> "Decisions":
-        decisions = self.with_every_policy(validation.take(is_tuning))
-        return decisions.with_review(validation, units, is_tuning)
+    def fit(self, evidence: Evidence) -> "Decisions":
+        return self.with_every_policy(evidence.tuning).with_review(evidence)
 
     def save(self, folder: Path) -> None:
         content = {
@@ -157,6 +183,7 @@ class Decisions:
             },
             "origins": POLICIES.origins,
             "digests": POLICIES.digests,
+            "limits": [limits._asdict() for limits in self.limits],
             "review": self.review and self.review._asdict(),
         }
         files.write_json(folder / "decisions.json", content)
@@ -181,5 +208,9 @@ class Decisions:
         policies = {
             name: [_link(name, link) for link in stored["policies"][name]] for name in names
         }
-        fitted = stored["review"] and Review(**stored["review"])
-        return cls(run.config, read_groups(run), policies, fitted)
+        return dataclasses.replace(
+            cls.unfitted(run, run.config),
+            policies=policies,
+            limits=[Limits(**limits) for limits in stored["limits"]],
+            review=stored["review"] and Review(**stored["review"]),
+        )

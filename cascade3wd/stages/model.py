@@ -15,33 +15,36 @@ from flax import traverse_util
 
 from cascade3wd import backbones, devices, heads
 from cascade3wd.backbones import Outputs, Spec, Top, Trunk, Variables, Weights
-from cascade3wd.heads import Scopes
+from cascade3wd.heads import KernelHead, Readout, Scopes
 from cascade3wd.registry import BACKBONES
-from cascade3wd_core import batching, progress
+from cascade3wd_core import batching
+from cascade3wd_core.batching import Rows
+from cascade3wd_core.data.pixels import Pixels
 from cascade3wd_core.errors import UserError
 from cascade3wd_core.store import code, files
+from cascade3wd_core.store import rows as cached_rows
 from cascade3wd_core.store.cache import Arrays, Cache
 
 PLAIN_WEIGHTS = "weights.safetensors"
+KERNEL_HEAD = "kernel_head.npz"
 
 
 class Features(NamedTuple):
     """What a trunk made of some of a data set's images."""
 
-    values: np.ndarray
+    values: Rows
     rows: np.ndarray  # In the data set, ascending.
 
     def places(self, rows: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.rows, rows)
 
 
-class Readout(NamedTuple):
-    """All that a network says of each image. The last two are kept only where asked for."""
+class Heads(NamedTuple):
+    """All that a network has above its trunk."""
 
-    probabilities: Any  # [images, heads, classes]
-    dissent: Any
-    logits: Any = None
-    embeddings: Any = None
+    top: Variables
+    scopes: Scopes
+    kernel_head: KernelHead | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,13 +52,20 @@ class _Read:
     """A function that compares equal for equal networks, which then share its compiled form."""
 
     top: Top
+    solved: bool
 
-    def __call__(self, constants: tuple[Variables, Scopes], features: jax.Array) -> Readout:
-        variables, scopes = constants
-        logits, embeddings = self.top.apply(variables, features)
-        first_head = variables["params"]["head"]["kernel"][:, : logits.shape[-1]]
+    def __call__(self, above: Heads, features: jax.Array) -> Readout:
+        logits, embeddings = self.top.apply(above.top, features)
+        familiarity = None
+        if head := above.kernel_head:
+            readout = head.read(*head.compare(embeddings), above.scopes)
+            if self.solved:
+                return readout._replace(embeddings=embeddings)
+            familiarity = readout.familiarity
+        first_head = above.top["params"]["head"]["kernel"][:, : logits.shape[-1]]
         dissent = heads.dissent(logits[:, 0], embeddings, first_head)
-        return Readout(heads.softmax_within(logits, scopes), dissent, logits, embeddings)
+        probabilities = heads.softmax_within(logits, above.scopes)
+        return Readout(probabilities, dissent, familiarity, logits, embeddings)
 
 
 @functools.cache
@@ -70,6 +80,9 @@ class Model:
     scopes: np.ndarray  # [heads, classes]
     precision: str = "auto"
     origin: Any = None  # The name and revision of the checkpoint that it started from.
+    kernel_head: KernelHead | None = None  # It says how familiar a photo is.
+    # Where that head answers too, in place of the top's: how familiar untaught classes look to it.
+    untaught: list[float] | None = None
 
     @property
     def top(self) -> Top:
@@ -86,7 +99,17 @@ class Model:
 
     @functools.cached_property
     def _placed_top(self) -> Any:
-        return devices.place((self.weights.top, self.scopes))
+        return devices.place(Heads(self.weights.top, self.scopes, self.kernel_head))
+
+    @property
+    def _read(self) -> _Read:
+        return _Read(self.top, solved=self.untaught is not None)
+
+    @property
+    def multiply_adds(self) -> int:
+        head = self.kernel_head
+        own = head.anchors.size + head.coefficients.size if head else 0
+        return backbones.multiply_adds(self.spec) + own
 
     @property
     def code(self) -> str:
@@ -100,7 +123,7 @@ class Model:
     def forward(self, weights: Weights, pixels: jax.Array) -> jax.Array:
         """The whole network as one pure function, from uint8 pixels to probabilities."""
         features = _features(self.trunk)(weights.trunk, pixels)
-        return _Read(self.top)((weights.top, self.scopes), features).probabilities
+        return self._read(Heads(weights.top, self.scopes, self.kernel_head), features).probabilities
 
     def differentiable(self) -> tuple[Callable[[Any, jax.Array], Outputs], Any]:
         """The network as a function of its parameters and of pixels, and those parameters.
@@ -113,24 +136,25 @@ class Model:
         mean, std = jnp.array(self.spec.backbone.mean), jnp.array(self.spec.backbone.std)
 
         def apply(params: Any, pixels: jax.Array) -> Outputs:
-            outputs: Any = whole.apply(variables | {"params": params}, (pixels / 255 - mean) / std)
-            return outputs._replace(logits=outputs.logits[:, 0])
+            above = Heads(variables | {"params": params}, self.scopes, self.kernel_head)
+            readout = _Read(whole, self._read.solved)(above, (pixels / 255 - mean) / std)
+            return Outputs(readout.logits[:, 0], readout.embeddings)
 
         return apply, variables["params"]
 
     def from_features(
         self,
-        features: np.ndarray,
+        features: Rows,
         rows: np.ndarray,
         batch_size: int | None = None,
         *,
         whole: bool = False,
     ) -> Readout:
         """From the trunk's outputs for at least one row. `whole` keeps logits and embeddings."""
-        parts = devices.batches(_Read(self.top), self._placed_top, features, rows, batch_size)
-        return batching.concatenate([part if whole else Readout(*part[:2]) for _, part in parts])
+        parts = devices.batches(self._read, self._placed_top, features, rows, batch_size)
+        return batching.concatenate([part if whole else Readout(*part[:3]) for _, part in parts])
 
-    def from_pixels(self, pixels: np.ndarray, rows: np.ndarray, *, whole: bool = False) -> Readout:
+    def from_pixels(self, pixels: Rows, rows: np.ndarray, *, whole: bool = False) -> Readout:
         """Through the same programs as cached features, and so with the same rounding."""
         if not self.spec.frozen_blocks:
             return self.from_features(pixels, rows, whole=whole)
@@ -139,35 +163,38 @@ class Model:
             [self.from_features(part, np.arange(len(part)), whole=whole) for part in parts]
         )
 
-    def _trunk_outputs(self, pixels: np.ndarray, rows: np.ndarray) -> Iterable[tuple[slice, Any]]:
+    def _trunk_outputs(self, pixels: Rows, rows: np.ndarray) -> Iterable[tuple[slice, Any]]:
         return devices.batches(_features(self.trunk), self._placed_trunk, pixels, rows)
 
-    def cached_features(
-        self, pixels: np.ndarray, rows: np.ndarray, pixels_key: str, cache: Cache, title: str
-    ) -> Features:
-        """The trunk's output for `pixels[rows]`, computed once and kept on disk."""
-        if not self.spec.frozen_blocks:
-            return Features(pixels, np.arange(len(pixels)))
-
-        def fill(arrays: Arrays) -> None:
-            with progress.bar(f"Running the trunk of {title}", len(rows)) as bar:
-                for place, batch in self._trunk_outputs(pixels, rows):
-                    arrays["features"][place] = batch
-                    bar.update(len(batch))
-
+    @functools.cached_property
+    def _trunk_key(self) -> str:
         # Kernels differ in their rounding, so an entry holds only where the same ones would run.
         machine = [jax.__version__, jax.devices()[0].device_kind, os.environ.get("XLA_FLAGS")]
-        key = files.fingerprint(
-            pixels_key,
-            rows,
+        return files.fingerprint(
             [self.spec._replace(classes=0, heads=0).to_json(), str(self.trunk.precision)],
             *jax.tree.leaves(self.weights.trunk),
             self.code,
             [*machine, devices.has_fast_products(self.precision)],
         )
-        one = backbones.outline(self.spec)[1]
-        layout = {"features": ((len(rows), *one.shape), one.dtype)}
-        return Features(cache.fetch(key, layout, fill).arrays["features"], rows)
+
+    def cached_features(
+        self, pixels: Pixels, rows: np.ndarray, cache: Cache, stage: str
+    ) -> Features:
+        """The trunk's output for some rows. Each photo's is computed once, and kept on disk."""
+        images = pixels.at(self.spec.size)
+        if not self.spec.frozen_blocks:
+            return Features(images, np.arange(len(images)))
+
+        def fill(places: np.ndarray, arrays: Arrays, bar: Any) -> None:
+            for place, batch in self._trunk_outputs(images, rows[places]):
+                arrays["features"][place] = batch
+                bar.update(len(batch))
+
+        one, title = backbones.outline(self.spec)[1], f"Running the trunk of {stage}"
+        table = files.fingerprint(pixels.key, self._trunk_key)
+        layout = {"features": (one.shape, one.dtype)}
+        columns = cached_rows.fetch(cache, table, pixels.ids[rows], layout, fill, title)
+        return Features(columns["features"], rows)
 
     def save(self, folder: Path, *, plain: bool = False) -> None:
         """Writes an Orbax checkpoint, or with `plain` a safetensors file."""
@@ -178,8 +205,12 @@ class Model:
             "digest": BACKBONES.digests.get(backbones.family_name(backbone)),
             "scopes": self.scopes,
             "normalisation": {"mean": backbone.mean, "std": backbone.std},
-            "multiply_adds": backbones.multiply_adds(self.spec),
+            "multiply_adds": self.multiply_adds,
+            "has_kernel_head": self.kernel_head is not None,
+            "untaught": self.untaught,
         }
+        if self.kernel_head:
+            files.write_arrays(folder / KERNEL_HEAD, self.kernel_head._asdict())
         files.write_json(folder / "network.json", description)
         if plain:
             flat = traverse_util.flatten_dict(self.weights._asdict(), sep="/")
@@ -207,4 +238,8 @@ class Model:
         if parts is None:
             raise UserError(f"{folder} has lost its weights. Copy the run folder again, whole.")
         weights = Weights(parts.get("trunk", {}), parts["top"])
-        return cls(spec, weights, scopes, precision, description.get("origin"))
+        model = cls(spec, weights, scopes, precision, description.get("origin"))
+        if not description.get("has_kernel_head"):
+            return model
+        head = KernelHead(**files.read_arrays(folder / KERNEL_HEAD))
+        return dataclasses.replace(model, kernel_head=head, untaught=description["untaught"])

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from cascade3wd.heads import Readout
 from cascade3wd.policies import Said, Verdict
-from cascade3wd.stages.model import Readout
 from cascade3wd.stages.stage import Panel, Runner, Stage
+from cascade3wd_core.batching import Rows
 from cascade3wd_core.store.run import Run
 
 
@@ -50,7 +51,7 @@ class Observations(NamedTuple):
         return cls(verdicts, *(arrays[name] for name in cls._fields[1:]))
 
 
-def checksums(pixels: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def checksums(pixels: Rows, rows: np.ndarray) -> np.ndarray:
     return np.array([zlib.crc32(np.ascontiguousarray(pixels[row]).data) for row in rows], np.uint32)
 
 
@@ -60,7 +61,7 @@ def observe(
     runner: Runner,
     rows: np.ndarray,
     labels: np.ndarray,
-    pixels: np.ndarray,
+    pixels: Rows,
 ) -> Observations:
     """Sends each of `rows` through every stage, so that any policy can be scored later.
 
@@ -76,7 +77,7 @@ def observe(
     verdicts += [stage.judge(first, everyone, on_rows) for stage in stages[1:]]
 
     second = min(1, len(stages) - 1)
-    overall, within, _ = verdicts[second]
+    overall, within, *_ = verdicts[second]
     scores = overall if within is None else within
     if isinstance(panel := stages[second], Panel):
         # An expert is also scored on those of its own classes that the base sent elsewhere.

@@ -10,25 +10,29 @@ from ml_collections import ConfigDict
 
 from cascade3wd import backbones, grouping, keys, selection
 from cascade3wd.backbones import Spec, Variables
-from cascade3wd.settings import BASE, EXPERTS, fits_exactly, networks
+from cascade3wd.heads import Readout
+from cascade3wd.settings import BASE, EXPERTS, is_solved, network_of, networks
 from cascade3wd.stages.conclusion import conclude
-from cascade3wd.stages.decisions import tuning_part
-from cascade3wd.stages.model import Features, Model, Readout
+from cascade3wd.stages.evidence import tuning_part
+from cascade3wd.stages.model import Features, Model
 from cascade3wd.stages.preparation import source_of
 from cascade3wd.stages.stage import Member, Single, read_groups, stages_of
-from cascade3wd.training import loop, parts, probe, sizing
+from cascade3wd.training import loop, parts, sizing, solving
 from cascade3wd.training.step import Recipe, Task
 from cascade3wd_core import metrics
 from cascade3wd_core.data.dataset import Dataset
-from cascade3wd_core.data.splits import TRAIN, VALIDATION
+from cascade3wd_core.data.splits import TRAIN, VALIDATION, stratified_sample
 from cascade3wd_core.store import checkpoints, code, files
 from cascade3wd_core.store.run import Run
 
 # Less than all, so that --reuse still spares the networks' training after a gate is edited.
 TRAINING_CODE = (
     *("cascade3wd/training", "cascade3wd_core/data"),
-    *(f"cascade3wd/{name}.py" for name in ("devices", "keys", "stages/model", "stages/pipeline")),
+    *(f"cascade3wd/{name}.py" for name in ("devices", "heads", "keys")),
+    *(f"cascade3wd/stages/{name}.py" for name in ("model", "pipeline")),
+    *(f"cascade3wd_core/{name}.py" for name in ("metrics", "ridge", "strangers")),
 )
+HELD_OUT = "held_out.npz"
 
 
 def train(run: Run, dataset: Dataset) -> None:
@@ -63,18 +67,21 @@ class _Training:
         def runner(folder: str, rows: np.ndarray) -> Readout:
             return self.read(stage_of[folder], self.models[folder], rows)
 
-        conclude(self.run, self.dataset, stages, runner)
+        def held_out(folder: str, _: np.ndarray) -> Readout:
+            return Readout(**files.read_arrays(self.run.path / folder / HELD_OUT))
 
-    def start(self, stage: str, scopes: np.ndarray) -> Model:
+        everywhere = all((self.run.path / folder / HELD_OUT).exists() for folder in stage_of)
+        conclude(self.run, self.dataset, stages, runner, held_out if everywhere else None)
+
+    def start(self, stage: str, scopes: np.ndarray, solved: bool) -> Model:
         """A network before its training."""
         places = networks(self.config)
         if stage not in places:
             return dataclasses.replace(self.models[BASE], scopes=scopes)
         index, source = [*places].index(stage), source_of(self.config, places[stage])
         size, (heads, classes) = self.dataset.pixels.sizes[index], scopes.shape
-        spec = Spec(
-            source.backbone, size, classes, heads, self.config[places[stage]].trained_blocks
-        )
+        trained_blocks = 0 if solved else self.config[places[stage]].trained_blocks
+        spec = Spec(source.backbone, size, classes, heads, trained_blocks)
         key = keys.stream(self.config.seed, f"weights {index}")
         weights = backbones.starting_weights(key, spec, source)
         return Model(spec, weights, scopes, self.config.precision, source.origin)
@@ -82,9 +89,7 @@ class _Training:
     def features(self, stage: str, model: Model, rows: np.ndarray) -> Features:
         pixels, owner = self.dataset.pixels, stage if stage in networks(self.config) else BASE
         if (entry := (owner, rows.tobytes())) not in self.trunk_outputs:
-            self.trunk_outputs[entry] = model.cached_features(
-                pixels.at(model.spec.size), rows, pixels.key, self.run.cache, owner
-            )
+            self.trunk_outputs[entry] = model.cached_features(pixels, rows, self.run.cache, owner)
         return self.trunk_outputs[entry]
 
     def read(self, stage: str, model: Model, rows: np.ndarray) -> Readout:
@@ -129,10 +134,47 @@ class _Training:
         return rows[files.read_arrays(folder / "selection.npz")["places"]]
 
     def fit(self, stage: str, member: Member, pool: np.ndarray) -> None:
-        """Trains one network on the rows of `pool` whose class it judges."""
-        config, labels = self.config, self.dataset.labels
-        start, settings = self.start(stage, member.scopes), config[stage].train
-        rows, checked = (part[member.classes[labels[part]]] for part in (pool, self.tuning_rows))
+        """Fits one network on the rows of `pool` whose class it judges."""
+        config, settings = self.config, self.config[stage].train
+        rows = pool[member.classes[self.dataset.labels[pool]]]
+        solved, anchors = is_solved(config, stage, len(rows)), network_of(config, stage).anchors
+        start = self.start(stage, member.scopes, solved)
+
+        def build(folder: Path) -> None:
+            model, features = start, self.features(stage, start, pool)
+            if not solved:
+                model = self.descend(stage, member, start, features, rows, folder)
+            if anchors:
+                model = self.solve(model, features, rows, anchors, folder if solved else None)
+            model.save(folder)
+
+        inputs = files.fingerprint(
+            self.dataset.fingerprint(TRAIN, VALIDATION),
+            [config.seed, config.precision, config.deterministic, settings.to_dict(), anchors],
+            start.spec.to_json(),
+            np.searchsorted(self.dataset.rows(TRAIN), rows),
+            self.dataset.units(TRAIN) if anchors else None,
+            start.scopes,
+            *jax.tree.leaves(start.weights),
+        )
+        made_by = files.fingerprint(code.of(*TRAINING_CODE), start.code, parts.digests(settings))
+        folder = self.run.step(member.folder, inputs, build, made_by)
+        checkpoints.discard(folder / "progress")
+        self.models[member.folder] = Model.load(folder, config.precision)
+
+    def descend(
+        self,
+        stage: str,
+        member: Member,
+        start: Model,
+        features: Features,
+        rows: np.ndarray,
+        folder: Path,
+    ) -> Model:
+        labels, settings = self.dataset.labels, self.config[stage].train
+        checked = self.tuning_rows[member.classes[labels[self.tuning_rows]]]
+        # Computed now, since signals wait while a loop runs.
+        self.features(stage, start, self.dataset.rows(VALIDATION))
 
         def validate(variables: Variables) -> float:
             if not len(checked):
@@ -141,48 +183,39 @@ class _Training:
             chosen = np.where(member.classes, probabilities, -1).argmax(axis=1)
             return metrics.percent(chosen != labels[checked])
 
-        def build(folder: Path) -> None:
-            features = self.features(stage, start, pool)
-            # Computed now, since signals wait while a loop runs.
-            validation = self.features(stage, start, self.dataset.rows(VALIDATION))
-            if fits_exactly(config, stage):
-                training = features.values[features.places(rows)], labels[rows]
-                tuning = validation.values[validation.places(checked)], labels[checked]
-                head = probe.fit(training, tuning, *member.scopes.shape)
-                variables = {"params": {"head": head}}
-            else:
-                key = np.asarray(jax.random.key_data(keys.stream(config.seed, member.folder)))
-                steps, batch = (
-                    size(settings, len(rows)) for size in (sizing.steps, sizing.batch_size)
-                )
-                variables, curves = loop.fine_tune(
-                    start.top,
-                    start.weights.top,
-                    Recipe.of(settings),
-                    Task(key, start.scopes, steps, settings.warmup, settings.learning_rate),
-                    loop.Examples(
-                        features.values, labels[features.rows], features.places(rows), batch
-                    ),
-                    validate,
-                    folder,
-                    self.run.checkpoint_seconds,
-                )
-                files.write_arrays(folder / "curves.npz", curves._asdict())
-            start.with_top(variables).save(folder)
-
-        inputs = files.fingerprint(
-            self.dataset.fingerprint(TRAIN, VALIDATION),
-            [config.seed, config.precision, config.deterministic, settings.to_dict()],
-            start.spec.to_json(),
-            np.searchsorted(self.dataset.rows(TRAIN), rows),
-            # A lone head's penalty is chosen on them; elsewhere they only draw a curve.
-            np.searchsorted(self.dataset.rows(VALIDATION), checked)
-            if fits_exactly(config, stage)
-            else None,
-            start.scopes,
-            *jax.tree.leaves(start.weights),
+        key = np.asarray(jax.random.key_data(keys.stream(self.config.seed, member.folder)))
+        steps, batch = (size(settings, len(rows)) for size in (sizing.steps, sizing.batch_size))
+        variables, curves = loop.fine_tune(
+            start.top,
+            start.weights.top,
+            Recipe.of(settings),
+            Task(key, start.scopes, steps, settings.warmup, settings.learning_rate),
+            loop.Examples(features.values, labels[features.rows], features.places(rows), batch),
+            validate,
+            folder,
+            self.run.checkpoint_seconds,
         )
-        made_by = files.fingerprint(code.of(*TRAINING_CODE), start.code, parts.digests(settings))
-        folder = self.run.step(member.folder, inputs, build, made_by)
-        checkpoints.discard(folder / "progress")
-        self.models[member.folder] = Model.load(folder, config.precision)
+        files.write_arrays(folder / "curves.npz", curves._asdict())
+        return start.with_top(variables)
+
+    def solve(
+        self, model: Model, features: Features, rows: np.ndarray, anchors: int, folder: Path | None
+    ) -> Model:
+        """With a kernel head. One that is to answer has a `folder`, for its held-out answers."""
+        labels, units = self.dataset.labels, self.dataset.kinship.units
+        chosen = stratified_sample(labels[rows], anchors, self.config.seed)
+        if not folder:
+            rows, chosen = rows[chosen], np.arange(len(chosen))
+        embeddings = model.from_features(
+            features.values, features.places(rows), whole=True
+        ).embeddings
+        head, held_out, untaught = solving.solve(
+            embeddings, labels[rows], units[rows], chosen, model.scopes
+        )
+        if not folder:
+            return dataclasses.replace(model, kernel_head=head)
+        if len(chosen) == len(self.dataset.rows(TRAIN)):
+            files.write_arrays(
+                folder / HELD_OUT, dict(zip(Readout._fields[:3], held_out, strict=False))
+            )
+        return dataclasses.replace(model, kernel_head=head, untaught=untaught.tolist())

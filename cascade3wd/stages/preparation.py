@@ -8,7 +8,9 @@ from ml_collections import ConfigDict
 from cascade3wd import backbones, chain, selection  # noqa: F401  (`chain` registers the policies.)
 from cascade3wd.backbones import Source, Spec
 from cascade3wd.registry import POLICIES
-from cascade3wd.settings import fits_exactly, networks
+from cascade3wd.settings import is_solved, network_of, networks
+from cascade3wd.stages import forecast
+from cascade3wd.stages.forecast import Work
 from cascade3wd.training import sizing
 from cascade3wd.training.step import Recipe
 from cascade3wd_core.data.dataset import Dataset, Splitting, load_for_training
@@ -34,39 +36,44 @@ def prepare(config: ConfigDict, listing: Listing, cache: Cache) -> Dataset:
     """Mistakes in the config should cost neither a decoding nor a run folder."""
     POLICIES.find(config.gate.policy)
     for stage in config.stages:
-        if not fits_exactly(config, stage):
+        if not is_solved(config, stage):
             Recipe.of(config[stage].train)
             sizing.batch_size(config[stage].train, len(listing))
     photo = typical_size(listing)
-    specs = {
-        stage: _checked_spec(config, place, photo) for stage, place in networks(config).items()
-    }
-    cache.require(_cache_bytes(config, listing, specs))
-    sizes = [spec.size for spec in specs.values()]
-    return load_for_training(
-        listing, sizes, cache, Splitting(config.split_seed, config.near_copies)
+    works = [_work(config, stage, listing, photo) for stage in networks(config)]
+    # Where a trunk sees only some photos, and those once, their pixels are not worth keeping.
+    kept = {w.spec.size for w in works if w.photos == len(listing) or not w.spec.frozen_blocks}
+    cache.require(
+        len(listing) * sum(3 * math.prod(size) for size in kept) + sum(map(_bytes, works))
     )
+    forecast.announce(works, listing, config.precision)
+    for work in works:
+        if work.source.checkpoint:
+            backbones.starting_weights(jax.random.key(0), work.spec, work.source)
+
+    sizes, splitting = (
+        [w.spec.size for w in works],
+        Splitting(config.split_seed, config.near_copies),
+    )
+    return load_for_training(listing, sizes, cache, splitting, [*{*sizes} - kept])
 
 
-def _checked_spec(config: ConfigDict, place: str, photo: tuple[int, int]) -> Spec:
-    network, source = config[place], source_of(config, place)
+def _work(config: ConfigDict, stage: str, listing: Listing, photo: tuple[int, int]) -> Work:
+    """As far as it can be told before the photos are read and split."""
+    network, source = network_of(config, stage), source_of(config, networks(config)[stage])
     size = backbones.input_size(
         source.backbone, network.size, photo, network.zoom, network.max_side
     )
+    training = listing.splits.count("train") or round(0.8 * len(listing))
+    taught = selection.size(config[stage].get("share", 1), training, len(set(listing.labels)))
+    photos, settings = len(listing) - training + taught, config[stage].train
+    if is_solved(config, stage, taught):
+        return Work(source, Spec(source.backbone, size, classes=2, trained_blocks=0), photos, 0)
     spec = Spec(source.backbone, size, classes=2, trained_blocks=network.trained_blocks)
-    if source.checkpoint:
-        backbones.starting_weights(jax.random.key(0), spec, source)
-    return spec
+    return Work(source, spec, photos, taught * sizing.epochs(settings, taught))
 
 
-def _cache_bytes(config: ConfigDict, listing: Listing, specs: dict[str, Spec]) -> int:
-    """About what the decoded images and the frozen trunks' outputs will take."""
-    images, classes = len(listing), len(set(listing.labels))
-    training = listing.splits.count("train") or round(0.8 * images)
-    total = images * sum(3 * math.prod(size) for size in {spec.size for spec in specs.values()})
-    for stage, spec in specs.items():
-        if spec.frozen_blocks:
-            unselected = training - selection.size(config[stage].get("share", 1), training, classes)
-            output = backbones.outline(spec)[1]
-            total += (images - unselected) * output.size * output.dtype.itemsize
-    return total
+def _bytes(work: Work) -> int:
+    """Of its frozen trunk's outputs."""
+    output = backbones.outline(work.spec)[1]
+    return work.photos * output.size * output.dtype.itemsize if work.spec.frozen_blocks else 0

@@ -8,9 +8,9 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from cascade3wd import gate, grouping
+from cascade3wd.heads import Readout
 from cascade3wd.policies import Verdict
 from cascade3wd.settings import BASE, EXPERTS
-from cascade3wd.stages.model import Readout
 from cascade3wd_core.store import files
 from cascade3wd_core.store.run import Run
 
@@ -59,10 +59,17 @@ class Single:
 
     def judge(self, first: np.ndarray, asked: np.ndarray, runner: Runner) -> Verdict:
         heads = np.ones((len(asked), *self.member.scopes.shape), np.float32)
-        dissent = np.ones(len(asked), np.float32)
-        if asked.any():
-            heads[asked], dissent[asked], *_ = runner(self.member.folder, np.flatnonzero(asked))
-        return Verdict(heads[:, 0], heads[:, 1] if heads.shape[1] > 1 else None, dissent)
+        within = heads[:, 1] if heads.shape[1] > 1 else None
+        dissent, familiarity = np.ones((2, len(asked)), np.float32)
+        verdict = Verdict(heads[:, 0], within, dissent, familiarity)
+        if not asked.any():
+            return verdict
+        readout = runner(self.member.folder, np.flatnonzero(asked))
+        heads[asked], dissent[asked] = readout.probabilities, readout.dissent
+        if readout.familiarity is None:
+            return verdict._replace(familiarity=None)
+        familiarity[asked] = readout.familiarity
+        return verdict
 
 
 @dataclasses.dataclass(frozen=True)
@@ -107,3 +114,21 @@ def judged_classes(stage: Stage, classes: int) -> np.ndarray:
 
 def read_groups(run: Run) -> np.ndarray:
     return np.array(files.read_json(run.finished("groups") / "groups.json"), np.int32)
+
+
+class Traits(NamedTuple):
+    """What deciding needs to know of a stage's networks."""
+
+    multiply_adds: np.ndarray  # For an image, by the first stage's top class.
+    untaught: list[float] | None  # See `Model`.
+
+
+def read_traits(run: Run, stage: Stage) -> Traits:
+    costs, untaught = np.zeros(len(run.classes)), None
+    for member in stage.members:
+        path = run.finished(member.folder) / "network.json"
+        with files.reading(path):
+            description = files.read_json(path)
+            costs += description["multiply_adds"] * member.classes
+        untaught = description.get("untaught")
+    return Traits(costs, untaught)

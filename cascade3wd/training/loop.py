@@ -16,6 +16,7 @@ from cascade3wd.backbones import Top, Variables
 from cascade3wd.training import events
 from cascade3wd.training.step import Recipe, Task, initial_state, train_step
 from cascade3wd_core import hosts, progress, signals
+from cascade3wd_core.batching import Rows
 from cascade3wd_core.data import prefetch
 from cascade3wd_core.errors import Interrupted, UserError
 from cascade3wd_core.store import checkpoints
@@ -26,7 +27,7 @@ SPARE_SECONDS = 10  # More unsaved training than this gets a checkpoint at the l
 
 
 class Examples(NamedTuple):
-    inputs: np.ndarray  # Pixels or trunk outputs, perhaps on disk.
+    inputs: Rows  # Pixels or trunk outputs, perhaps on disk.
     labels: np.ndarray
     rows: np.ndarray  # Those to train on.
     batch_size: int

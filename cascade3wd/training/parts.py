@@ -29,7 +29,6 @@ def _where(test: Any) -> Any:
     return functools.partial(traverse_util.path_aware_map, lambda path, _: test(path))
 
 
-@register_optimiser("auto")
 @register_optimiser("adamw")
 def adamw(learning_rate: Array, weight_decay: float) -> optax.GradientTransformation:
     """AdamW with clipping, which decays only kernels."""

@@ -19,7 +19,10 @@ def batch_size(settings: ConfigDict, images: int) -> int:
     return size
 
 
-def steps(settings: ConfigDict, images: int) -> int:
+def epochs(settings: ConfigDict, images: int) -> int:
     """By default, the images seen grow with the root of the data set, within 3 to 30 epochs."""
-    epochs = settings.epochs or min(max(round(220 / math.sqrt(images)), 3), 30)
-    return math.ceil(epochs * images / batch_size(settings, images))
+    return settings.epochs or min(max(round(220 / math.sqrt(images)), 3), 30)
+
+
+def steps(settings: ConfigDict, images: int) -> int:
+    return math.ceil(epochs(settings, images) * images / batch_size(settings, images))

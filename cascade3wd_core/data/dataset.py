@@ -62,12 +62,16 @@ class Dataset:
 
 
 def load_for_training(
-    listing: Listing, sizes: Sequence[Size], cache: Cache, splitting: Splitting
+    listing: Listing,
+    sizes: Sequence[Size],
+    cache: Cache,
+    splitting: Splitting,
+    rare: Sequence[Size] = (),
 ) -> Dataset:
     """Keeps the source's splits and makes the missing ones. Each photo is scored at most once."""
     seed, near_copies, per_class = splitting
     _require_two_classes(set(listing.labels) - {""})
-    pixels = load_pixels(listing, sizes, cache)
+    pixels = load_pixels(listing, sizes, cache, rare)
     given = np.array([SPLITS.index(s) if s and not per_class else TRAIN for s in listing.splits])
     trainable = {
         listing.labels[r] for r in np.flatnonzero(given == TRAIN) if r not in pixels.errors

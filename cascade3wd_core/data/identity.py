@@ -23,11 +23,11 @@ def digest(image: Image.Image) -> str:
     return files.fingerprint(image.size, image.tobytes())
 
 
-def identify(photo: Photo, sizes: Sequence[Size]) -> Identified:
-    smaller, larger = sorted([SIDE, decode.draft_side(sizes)])
+def identify(photo: Photo, sizes: Sequence[Size], draft_side: int = SIDE) -> Identified:
+    smaller, larger = sorted([SIDE, draft_side])
     image, area = decode.shown(photo, smaller)
     # A photo that was not reduced for the smaller side would not be for the larger.
     same = smaller == larger or image.width * image.height == area
     at = {smaller: image, larger: image if same else decode.shown(photo, larger).image}
-    pixels = [decode.resized(at[decode.draft_side(sizes)], size) for size in sizes]
+    pixels = [decode.resized(at[draft_side], size) for size in sizes]
     return Identified(pixels, digest(at[SIDE]), copies.sketch(at[SIDE]))

@@ -1,66 +1,94 @@
-"""Decodes a listing once, into the cache."""
+"""Decodes each photo once, into the cache."""
 
+import dataclasses
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import PIL
 from PIL import Image
 
-from cascade3wd_core import progress
+from cascade3wd_core.batching import Rows
 from cascade3wd_core.data import copies, decode, identity, prefetch
 from cascade3wd_core.data.decode import Photo, Size
 from cascade3wd_core.data.listing import Listing
-from cascade3wd_core.store import code, files
+from cascade3wd_core.errors import UserError
+from cascade3wd_core.store import code, files, rows
 from cascade3wd_core.store.cache import Arrays, Cache
 
 
 class Pixels(NamedTuple):
     sizes: list[Size]
-    arrays: list[np.ndarray]  # uint8 [images, height, width, 3] on disk, one for each size.
+    arrays: list[Rows]  # uint8 [images, height, width, 3], one for each size.
     digests: np.ndarray  # Equal for images with equal pixels.
     sketches: np.ndarray  # Close for near copies.
     errors: dict[int, str]  # Why an image could not be read, by row.
-    key: str  # Changes whenever the arrays could.
+    ids: np.ndarray  # Of each file's content.
+    key: str  # Changes whenever the same files could give other arrays.
 
-    def at(self, size: Size) -> np.ndarray:
+    def at(self, size: Size) -> Rows:
         return self.arrays[self.sizes.index(size)]
 
 
-def load_pixels(listing: Listing, sizes: Sequence[Size], cache: Cache) -> Pixels:
-    rows = range(len(listing))
-    names = {size: "{}x{}".format(*size) for size in sizes}
-    contents = [*prefetch.threaded(lambda row: _content(listing.photo(row)), rows, chunk=256)]
-    key = files.fingerprint(contents, list(names), code.of("cascade3wd_core/data"), PIL.__version__)
+@dataclasses.dataclass(frozen=True)
+class _OnDemand:
+    listing: Listing
+    size: Size
+    draft_side: int
+
+    def __len__(self) -> int:
+        return len(self.listing)
+
+    def __getitem__(self, places: Any) -> np.ndarray:
+        def read(row: int) -> np.ndarray:
+            shown = decode.guarded(decode.shown, self.listing.photo(row), self.draft_side)
+            if isinstance(shown, str):
+                raise UserError(f"{self.listing.names[row]} can no longer be read: {shown}.")
+            return decode.resized(shown.image, self.size)
+
+        places = np.asarray(places)
+        images = np.array([*prefetch.threaded(read, places.flat)])
+        return images.reshape(*places.shape, *self.size, 3)
+
+
+def load_pixels(
+    listing: Listing, sizes: Sequence[Size], cache: Cache, rare: Sequence[Size] = ()
+) -> Pixels:
+    """The sizes that are `rare`, being needed of few photos, are decoded when they are read."""
+    names = {size: "{}x{}".format(*size) for size in sizes if size not in rare}
+    side, everyone = decode.draft_side(sizes), range(len(listing))
+    ids = np.array([*prefetch.threaded(lambda r: _content(listing.photo(r)), everyone, chunk=256)])
+    key = files.fingerprint(side, code.of("cascade3wd_core/data"), PIL.__version__)
 
     def read(row: int) -> identity.Identified | str:
-        return decode.guarded(identity.identify, listing.photo(row), [*names])
+        return decode.guarded(identity.identify, listing.photo(row), [*names], side)
 
-    def fill(arrays: Arrays) -> list[tuple[int, str]]:
-        errors = []
-        with progress.bar("Decoding", len(rows)) as bar:
-            for row, image in enumerate(prefetch.threaded(read, rows)):
-                bar.update()
-                if isinstance(image, str):
-                    errors.append((row, image))
-                    continue
-                for name, pixels in zip(names.values(), image.pixels, strict=True):
-                    arrays[name][row] = pixels
-                arrays["digests"][row], arrays["sketches"][row] = image.digest, image.sketch
-        return errors
+    def fill(places: np.ndarray, arrays: Arrays, bar: Any) -> bool:
+        for row, image in enumerate(prefetch.threaded(read, places.tolist())):
+            bar.update()
+            if isinstance(image, str):
+                arrays["errors"][row] = image.encode(errors="backslashreplace")
+                continue
+            for name, pixels in zip(names.values(), image.pixels, strict=True):
+                arrays[name][row] = pixels
+            arrays["digests"][row], arrays["sketches"][row] = image.digest, image.sketch
+        return decode.OUT_OF_MEMORY.encode() not in arrays["errors"]  # The next job may have more.
 
-    layout = {name: ((len(rows), *size, 3), "uint8") for size, name in names.items()} | {
-        "digests": ((len(rows),), "S32"),
-        "sketches": ((len(rows), copies.SKETCH_BYTES), "uint8"),
+    layout = {name: ((*size, 3), "uint8") for size, name in names.items()} | {
+        "digests": ((), "S32"),
+        "sketches": ((copies.SKETCH_BYTES,), "uint8"),
+        "errors": ((), "S200"),
     }
-    arrays, errors = cache.fetch(key, layout, fill)
-    if any(why == decode.OUT_OF_MEMORY for _, why in errors):
-        cache.forget(key)  # The next job may have more.
-        key = files.fingerprint(key, errors)
-    resized, digests = [arrays[names[size]] for size in sizes], np.array(arrays["digests"])
-    return Pixels(list(sizes), resized, digests, arrays["sketches"], dict(errors), key)
+    columns = rows.fetch(cache, files.fingerprint(key, [*names]), ids, layout, fill, "Decoding")
+    arrays: list[Rows] = [
+        columns[names[size]] if size in names else _OnDemand(listing, size, side) for size in sizes
+    ]
+    reasons = enumerate(columns["errors"][:].tolist())
+    errors = {row: why.decode(errors="ignore") for row, why in reasons if why}
+    digests, sketches = columns["digests"][:], columns["sketches"][:]
+    return Pixels(list(sizes), arrays, digests, sketches, errors, ids, key)
 
 
 def _content(photo: Photo) -> str:
@@ -73,4 +101,4 @@ def _content(photo: Photo) -> str:
         with photo.open("rb", buffering=0) as file:
             return hashlib.file_digest(file, "sha1").hexdigest()
     except (OSError, ValueError) as error:
-        return type(error).__name__
+        return files.fingerprint(type(error).__name__, getattr(error, "errno", None))

@@ -19,7 +19,7 @@ def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
         yield chunk
 
 
-def _in_order(
+def in_order(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int, depth: int
 ) -> Iterator[Result]:
     pending: collections.deque[Future[Result]] = collections.deque()
@@ -40,7 +40,7 @@ def threaded(
 ) -> Iterator[Result]:
     """`map` on every core. A thread takes `chunk` items at once, to spread the cost of a task."""
     threads = min(CORES, 32)
-    parts = _in_order(
+    parts = in_order(
         lambda part: [*map(function, part)], chunks(items, chunk), threads, 2 * threads
     )
     return itertools.chain.from_iterable(parts)
@@ -49,5 +49,5 @@ def threaded(
 def ahead(items: Iterable[Item], depth: int = 2) -> Iterator[Item]:
     """The same items, produced on another thread while the consumer works."""
     iterator = iter(items)
-    taken = _in_order(lambda _: [*itertools.islice(iterator, 1)], itertools.count(), 1, depth)
+    taken = in_order(lambda _: [*itertools.islice(iterator, 1)], itertools.count(), 1, depth)
     return itertools.chain.from_iterable(itertools.takewhile(bool, taken))

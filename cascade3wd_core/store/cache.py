@@ -6,7 +6,7 @@ import math
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -47,6 +47,15 @@ class Cache:
         if hosts.on_any(entry is None) or entry is None:
             return self._build(path, layout, fill)
         return entry
+
+    def find(self, key: str, layout: Layout) -> Entry | None:
+        return _open(self.folder / "arrays" / key, layout)
+
+    def peek(self, pattern: str, name: str, dtype: Any) -> Iterator[tuple[str, np.ndarray]]:
+        """The keys that match, each with one of its flat arrays, which is not checked."""
+        for path in sorted(self.folder.glob(f"arrays/{pattern}/{name}.bin")):
+            with contextlib.suppress(FileNotFoundError):  # Another job may have evicted it.
+                yield path.parent.name, np.fromfile(path, dtype)
 
     def forget(self, key: str) -> None:
         """Removes an entry. Arrays that are already open stay readable."""

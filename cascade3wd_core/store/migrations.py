@@ -29,7 +29,8 @@ def _decisions_to_2(decisions: Stored) -> Stored:
         name: [{field.replace("repair_rate", "rule"): value for field, value in fields.items()}]
         for name, fields in decisions["policies"].items()
     }
-    return decisions | {"policies": policies, "origins": {}, "digests": {}}
+    policies["cascade"][0] |= {"limit": -1e38, "skips": False}
+    return decisions | {"policies": policies, "origins": {}, "digests": {}, "limits": []}
 
 
 def _probabilities_to_2(arrays: Stored) -> Stored:
