@@ -17,6 +17,7 @@ from cascade3wd.policies import Said, opinions_of
 from cascade3wd.pooling import ALWAYS, NEVER, Pooling
 
 CANDIDATES = 4096  # Combinations of thresholds that are tried for each choice of stages.
+WORTHWHILE = 1 / 6  # The share of the full cost that the whole tolerance must save, pro rata.
 CAUTION = 20  # Few photos show few disagreements, so doubt counts as much as this many do.
 
 
@@ -48,18 +49,20 @@ class Planner:
     limits: Sequence[float]  # The familiarity below which each stage passes a photo on.
 
     def links(self, budget: float, tolerance: float) -> list[Pooling]:
-        """The cheapest gates whose regret is within `tolerance` of the least that `budget` allows.
+        """The gates that best trade regret for cost, giving up no more than `tolerance`.
 
-        `budget` is the largest share of the photos that may leave the first stage.
+        `budget` is the largest share of the photos that may leave the first stage. The regret that
+        it makes unavoidable is not counted.
         """
         limits = [*self.limits]
         if (first := self.verdicts[0].familiarity) is not None:  # Strangers get half of it at most.
             limits[0] = min(limits[0], np.quantile(first, budget / 2)) if budget else -np.inf
         plans = [self._plans(path, limits, budget) for path in self._paths]
         allowed = min(each.regret.min() for each in plans) + tolerance
-        costs = [np.where(each.regret <= allowed, each.cost, np.inf) for each in plans]
-        best = int(np.argmin([cost.min() for cost in costs]))
-        path, steps = self._paths[best], np.unravel_index(costs[best].argmin(), costs[best].shape)
+        price = tolerance / (WORTHWHILE * sum(self.costs))
+        losses = [np.where(p.regret <= allowed, p.regret + price * p.cost, np.inf) for p in plans]
+        best = int(np.argmin([loss.min() for loss in losses]))
+        path, steps = self._paths[best], np.unravel_index(losses[best].argmin(), losses[best].shape)
 
         links = [link._replace(threshold=np.float32(ALWAYS)) for link in path.links]
         for gate, thresholds, step in zip(path.gates, plans[best].thresholds, steps, strict=True):

@@ -116,7 +116,7 @@ _FIXED = shared("cascade3wd", max_error=1.0) | {
     ),
     "gate.tolerance": Setting(
         0.0,
-        "The accuracy to give up for speed, as a share of the photos: the run then picks its "
+        "The most accuracy to give up for speed, as a share of the photos: the run then picks its "
         "stages and their shares, within the budget. 0 spends the whole budget.",
         between(0, 1),
     ),

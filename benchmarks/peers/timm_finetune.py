@@ -4,7 +4,6 @@ Runs in the peers' environment and prints one line of JSON.
 """
 
 import argparse
-import csv
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,17 +12,10 @@ from pathlib import Path
 import numpy as np
 import timm
 import torch
+from listing import list_split
 from PIL import Image
 
 MODEL = "mobilenetv3_large_100.ra_in1k"
-
-
-def list_split(source: Path, split: str) -> list[tuple[Path, str]]:
-    if source.is_dir():
-        return [(path, path.parent.name) for path in sorted((source / split).glob("*/*"))]
-    with source.open() as manifest:
-        rows = [row for row in csv.DictReader(manifest) if row["split"] == split]
-    return [(source.parent / row["path"], row["label"]) for row in rows]
 
 
 def decode(files: list[tuple[Path, str]], height: int, width: int) -> torch.Tensor:

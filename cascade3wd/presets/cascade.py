@@ -16,5 +16,5 @@ def get_config() -> ConfigDict:
     config.experts.network.update(trained_blocks=0, anchors=ANCHORS)
     add_stage(config, "strong", backbone=SIGLIP_2)
     config.experts.share = config.strong.share = 0.15
-    config.gate.update(budget=1.0, tolerance=0.0025)
+    config.gate.update(budget=1.0, tolerance=0.004)
     return config
