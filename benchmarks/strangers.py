@@ -61,7 +61,7 @@ def outcome(model: Classifier, name: str, photos: Labelled) -> Row:
 
 def trained(photos: Labelled, workdir: Path, flags: list[str]) -> tuple[Classifier, Labelled]:
     """The model, and its test photos."""
-    manifest = write_manifest(workdir.with_suffix(".csv"), [(*photo, "") for photo in photos])
+    manifest = write_manifest(workdir.with_suffix(".csv"), [(*photo, "train") for photo in photos])
     launch("--config=cascade", *flags, f"--data={manifest}", f"--workdir={workdir}")
     run = open_run(workdir)
     tested = set(record.paths(run, "test"))

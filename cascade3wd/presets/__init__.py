@@ -71,7 +71,7 @@ def for_training(loaded: ConfigDict, overrides: Mapping[str, Any], run: Run) -> 
     # The command that began a run still goes on with it, once presets have newer settings.
     newer = run.newer_settings if run.exists and run.config.method == loaded.method else {}
     unchosen = {n: v for n, v in (newer | schema.implied(chosen)).items() if n not in chosen}
-    config = schema.override(loaded, unchosen | dict(overrides))
+    config = schema.override(loaded, dict(overrides) | unchosen)
     if not run.exists:
         schema.refuse_inert_changes(config, preset)
     return config
