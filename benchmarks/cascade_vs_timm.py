@@ -1,4 +1,4 @@
-"""The preset `cascade` beside a full timm fine-tune, from files to predictions.
+"""The preset `cascade_small` beside a full timm fine-tune, from files to predictions.
 
 python -m benchmarks.cascade_vs_timm DATA_FOLDER RUNS_FOLDER [--peer-python PYTHON]
 
@@ -21,6 +21,7 @@ from cascade3wd_core.tables import Table
 
 TIMM = {
     "myntra37": ["--size", 128, 96, "--batch", 64, "--epochs", 4],
+    "groceries25": ["--size", 224, 224, "--batch", 32, "--epochs", 5],
     "clothing": ["--size", 224, 224, "--batch", 32, "--epochs", 5],
 }
 
@@ -91,7 +92,7 @@ def main() -> None:
                     f"--data={source}",
                     f"--cache_dir={args.runs}/cache_{name}",
                 ]
-                seconds = launch("--config=cascade", *flags, f"--workdir={run.path}")
+                seconds = launch("--config=cascade_small", *flags, f"--workdir={run.path}")
                 print(
                     f"{name}, seed {seed}: {seconds:.0f} s, {'warm' if seed else 'cold'}",
                     flush=True,

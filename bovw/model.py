@@ -13,6 +13,7 @@ from bovw.encodings import channels
 from bovw.encodings.fisher import Mixture
 from bovw.encodings.histograms import Vocabulary
 from bovw.features import regions
+from bovw.features.structure import structure
 from bovw.machine import Machine
 from cascade3wd_core import batching, progress, strangers
 from cascade3wd_core.batching import Rows
@@ -46,8 +47,8 @@ class Judged(NamedTuple):
     familiarity: np.ndarray
 
     @classmethod
-    def of(cls, scores: np.ndarray, kernel: np.ndarray) -> "Judged":
-        return cls(scores, strangers.familiarity(scores, kernel))
+    def of(cls, scores: np.ndarray, kernel: np.ndarray, images: np.ndarray) -> "Judged":
+        return cls(scores, strangers.familiarity(scores, kernel) * structure(images))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,7 +71,7 @@ class Model:
                 encoded = self.encoder.encode(_regions(batch, self.settings), self.settings.pooling)
                 kernels = svm.intersection(encoded, landmarks)[None]
             kernel = np.tensordot(self.machine.weights, kernels, 1)
-            parts.append(Judged.of(self.machine.scores(kernel), kernel))
+            parts.append(Judged.of(self.machine.scores(kernel), kernel, batch))
         return batching.concatenate(parts)
 
     def probabilities(self, images: Rows, rows: np.ndarray | None = None) -> np.ndarray:
@@ -98,11 +99,13 @@ class HeldOut(NamedTuple):
     judged: Judged
 
     @classmethod
-    def of(cls, places: np.ndarray, scores: np.ndarray, kernel: np.ndarray) -> "HeldOut":
+    def of(
+        cls, places: np.ndarray, scores: np.ndarray, kernel: np.ndarray, images: np.ndarray
+    ) -> "HeldOut":
         """`kernel` is between the landmarks, which are these photos in each view in turn."""
         photos = np.arange(len(places))
         own = photos[:, None] == np.arange(len(kernel)) % len(places)
-        return cls(places, Judged.of(scores, np.where(own, 0, kernel[photos])))
+        return cls(places, Judged.of(scores, np.where(own, 0, kernel[photos]), images))
 
 
 def fit(
@@ -133,7 +136,11 @@ def _fit_histograms(
     kernel = svm.intersection(encoded, encoded)
     fitted = svm.fit(kernel, labels, labels.max() + 1)
     machine = Machine(encoded, np.ones(1), fitted.coefficients, fitted.bias, svm.SHARPNESS)
-    return vocabulary, machine, HeldOut.of(np.arange(len(rows)), fitted.held_out_scores, kernel)
+    return (
+        vocabulary,
+        machine,
+        HeldOut.of(np.arange(len(rows)), fitted.held_out_scores, kernel, images[rows]),
+    )
 
 
 def _fit_fisher(
@@ -175,4 +182,4 @@ def _fit_fisher(
     kernel = np.tensordot(blend, kernels, 1)
     coefficients, held_out = ridge.solve(kernel, targets(chosen), views, others())
     machine = Machine(stored, blend, coefficients, priors, ridge.SHARPNESS)
-    return mixture, machine, HeldOut.of(chosen, held_out + priors, kernel)
+    return mixture, machine, HeldOut.of(chosen, held_out + priors, kernel, images[rows[chosen]])

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import special
 
-# At most these shares of known photos are taken for strangers: to pass on, and to refuse.
-KNOWN_SHARES = (0.15, 0.05)
-# And no more are than it takes to catch these shares of a class that was never taught.
-CAUGHT_SHARES = (0.97, 0.9)
+WARY_SHARE, REFUSED_SHARE = 0.15, 0.05  # At most these shares of known photos are below the limits.
+REFUSED_LEVEL = (
+    0.65  # Of the median. Another camera's photos mostly lie above, and strangers below.
+)
 SHIFTED_SHARE = 0.35  # Of a batch below the first limit. Twice what is usual, and more.
 SIGNIFICANCE = 0.001
 
@@ -29,19 +29,17 @@ class Limits(NamedTuple):
     refused: float = -1e38  # One below this, with nowhere to go, is for a person.
 
     @classmethod
-    def fit(cls, known: Any, untaught: Any = None) -> Self:
-        """From the familiarity of held-out photos and, if at hand, of held-out classes."""
+    def fit(cls, known: Any) -> Self:
+        """From the familiarity of held-out photos, if the model measures any."""
         if known is None or not len(known):
             return cls()
-        levels = np.quantile(known, KNOWN_SHARES, method="lower")
-        if untaught is not None:
-            levels = np.minimum(levels, np.quantile(untaught, CAUGHT_SHARES))
-        return cls(*map(float, levels))
+        refused, wary, median = np.quantile(known, [REFUSED_SHARE, WARY_SHARE, 0.5], method="lower")
+        return cls(float(wary), float(min(refused, REFUSED_LEVEL * median)))
 
 
 def shift_warning(unusual: int, photos: int) -> str | None:
     """What to say of a batch with so many photos below the first stage's `wary` limit."""
-    usual = KNOWN_SHARES[0]
+    usual = WARY_SHARE
     if (
         unusual <= SHIFTED_SHARE * photos
         or special.bdtrc(unusual - 1, photos, usual) > SIGNIFICANCE

@@ -46,6 +46,16 @@ THREE_STAGES = [
     "--config.gate.policy=confidence_pooled",
     "--config.gate.budget=0.6",
 ]
+# The default preset, whose kernel heads make do with random features.
+TINY_DEFAULT = [
+    PLUGIN,
+    "--config=cascade",
+    *(
+        f"--config.{place}.{setting}"
+        for place, side in [("base", 16), ("experts.network", 20), ("strong", 28)]
+        for setting in ("backbone=tiny", "weights=random", f"size={side},{side}")
+    ),
+]
 TINY_BOVW = ["--config=bovw", "--config.size=32,32", "--config.words=8"]
 CONFUSABLE = {"Pullover": "Pullover", "Coat": "Coat", "Sandal": "Sandal", "Sneaker": "Sneaker"}
 

@@ -245,9 +245,7 @@ def test_a_tfds_data_set_of_two_classes_trains(tmp_path, monkeypatch):
     assert files.read_arrays(tmp_path / "run/base/curves.npz")["loss"][-5:].mean() < 0.3
 
 
-def test_the_default_cascade_selects_photos_freezes_trunks_and_reviews(
-    photos, tmp_path, monkeypatch
-):
+def test_the_small_cascade_selects_photos_freezes_trunks_and_reviews(photos, tmp_path, monkeypatch):
     monkeypatch.setattr(selection, "FEWEST", 120)
     monkeypatch.setattr(selection, "FEWEST_PER_CLASS", 0)
     small = [
@@ -258,7 +256,7 @@ def test_the_default_cascade_selects_photos_freezes_trunks_and_reviews(
         "--config.review.max_error=0.15",
     ]
     try:
-        run("--config=cascade", *small, f"--data={photos}", f"--workdir={tmp_path}/run")
+        run("--config=cascade_small", *small, f"--data={photos}", f"--workdir={tmp_path}/run")
     except UserError as error:
         if "Hugging Face" not in str(error):
             raise

@@ -57,7 +57,7 @@ def folder(tmp_path_factory):
         patch.chdir(root)
         patch.setattr(presets, "for_training", shrunk)
         patch.setattr(sources, "SAMPLE", root / "photos")
-        run("--config=cascade", "--data=photos", "--workdir=runs/shop")
+        run("--config=cascade_small", "--data=photos", "--workdir=runs/shop")
         run("--mode=export", "--workdir=runs/shop", "--output=shop_model")
         yield root
 
@@ -179,7 +179,7 @@ def test_each_own_part_of_training_has_an_effect(part, here):
     text = next(text for name, _, text in blocks(ROOT / "docs/extending.md") if name == "recipe.py")
     (here / "recipe.py").write_text(text)
     name = re.search(f'{part}="(\\w+)"', text)[1]
-    flags = ["--config=cascade", "--config.stages=base", "--config.base.trained_blocks=-1"]
+    flags = ["--config=cascade_small", "--config.stages=base", "--config.base.trained_blocks=-1"]
     run(
         *flags,
         "--plugins=recipe.py",

@@ -168,7 +168,7 @@ def test_a_newer_setting_in_a_file_is_not_ignored_by_an_older_run():
 
 
 def test_a_stage_added_in_a_file_equals_one_added_by_flags():
-    config = presets.load("cascade")
+    config = presets.load("cascade_small")
     by_flags = {"stages": "base,experts,strong", "strong.zoom": "2", "strong.share": "0.5"}
     expected = schema.override(config, by_flags)
     cascade3wd.add_stage(config, "strong", zoom=2.0).share = 0.5

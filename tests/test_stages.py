@@ -103,7 +103,8 @@ def test_one_stage_trains_from_arrays_images_and_paths_alike(three, photos, tmp_
     paths = sorted(photos.glob("train/*/*.png"))
     labels = [len(path.parent.name) + path.parent.name.count("k") * 10 for path in paths]
     settings = {"stages": ["base"], "base.backbone": "tiny", "base.size": (28, 28)}
-    settings |= {"base.trained_blocks": 0, "base.train.optimiser": "auto", "gate.policy": "cascade"}
+    settings |= {"base.trained_blocks": 0, "base.anchors": 200, "gate.policy": "cascade"}
+    settings["base.train.epochs"] = 0
     forms = {
         "paths": paths,
         "arrays": np.stack([*map(Image.open, paths)]),

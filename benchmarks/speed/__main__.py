@@ -30,7 +30,7 @@ JOBS = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--run", type=Path, help="the preset `cascade`, trained on myntra37")
+    parser.add_argument("--run", type=Path, help="the preset `cascade_small`, trained on myntra37")
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     parser.add_argument("--peer-python", default=".peers/torch/bin/python")
     parser.add_argument("--surf-python", default=".peers/surf/bin/python")

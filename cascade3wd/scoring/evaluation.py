@@ -72,7 +72,7 @@ def _scorer(run: Run, decisions: Decisions, dataset: Dataset | None, units: np.n
     else:
         runner, units = from_pixels(load_models(run, stages), dataset), dataset.units(TEST)
         seen = observe_split(run, stages, runner, dataset, TEST)
-    return Scorer(decisions.config, stages, decisions.traits, seen, units)
+    return Scorer(decisions.config, stages, decisions.costs, seen, units)
 
 
 def _decisions(run: Run, config: ConfigDict) -> tuple[Decisions, Observations]:

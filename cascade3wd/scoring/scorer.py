@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 from cascade3wd import keys, trials
 from cascade3wd.chain import Route
 from cascade3wd.stages.observations import Observations
-from cascade3wd.stages.stage import Single, Stage, Traits
+from cascade3wd.stages.stage import Single, Stage
 from cascade3wd_core import metrics
 from cascade3wd_core.tables import Row
 
@@ -20,15 +20,14 @@ from cascade3wd_core.tables import Row
 class Scorer:
     config: ConfigDict
     stages: list[Stage]
-    traits: list[Traits]
+    costs: np.ndarray  # [stages, classes]; see `read_costs`.
     test: Observations
     units: np.ndarray
 
     @functools.cached_property
     def _costs(self) -> np.ndarray:
         """[stages, images]: what each stage would spend on each image."""
-        top = self.test.first.argmax(axis=1)
-        return np.array([traits.multiply_adds[top] for traits in self.traits])
+        return self.costs[:, self.test.first.argmax(axis=1)]
 
     def trials(self, route: Route) -> Any:
         settings = self.config.trials

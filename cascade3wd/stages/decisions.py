@@ -19,7 +19,7 @@ from cascade3wd.repair import FOLDS
 from cascade3wd.settings import networks
 from cascade3wd.stages.evidence import Evidence, numbered
 from cascade3wd.stages.observations import Observations
-from cascade3wd.stages.stage import Traits, read_groups, read_traits, stages_of
+from cascade3wd.stages.stage import read_costs, read_groups, stages_of
 from cascade3wd_core import review
 from cascade3wd_core.errors import UserError
 from cascade3wd_core.review import Review, Sample
@@ -51,7 +51,7 @@ def _array(stored: Any) -> np.ndarray:
 class Decisions:
     config: ConfigDict
     groups: np.ndarray
-    traits: list[Traits]  # One for each stage.
+    costs: np.ndarray  # [stages, classes]; see `read_costs`.
     policies: dict[str, list[Any]] = dataclasses.field(default_factory=dict)  # One a junction.
     limits: list[Limits] = dataclasses.field(default_factory=list)  # One a stage, or none at all.
     review: Review | None = None
@@ -59,7 +59,9 @@ class Decisions:
     @classmethod
     def unfitted(cls, run: Run, config: ConfigDict) -> "Decisions":
         groups = read_groups(run)
-        return cls(config, groups, [read_traits(run, stage) for stage in stages_of(config, groups)])
+        return cls(
+            config, groups, np.array([read_costs(run, s) for s in stages_of(config, groups)])
+        )
 
     def route(self, verdicts: Said, policy: str | None = None) -> Route:
         """Under the policy that `predict` follows, or another."""
@@ -95,7 +97,7 @@ class Decisions:
 
     def is_planned(self, name: str) -> bool:
         """Whether a row's gates are set together, by `planning`, rather than one by one."""
-        planning = self.config.gate.tolerance and len(self.traits) > 1
+        planning = self.config.gate.tolerance and len(self.costs) > 1
         return bool(planning and issubclass(POLICIES.find(name), Pooling))
 
     def fitter(self, name: str, tuning: Observations) -> Callable[[Any, float], list[Any]]:
@@ -104,14 +106,13 @@ class Decisions:
         if not self.is_planned(name):
             lowest = gate.lowest_threshold(len(self.groups))
             return lambda budget, threshold: chain.fit(*problem, budget, max(threshold, lowest))
-        costs = [traits.multiply_adds.mean() for traits in self.traits]
+        costs = self.costs.mean(axis=1).tolist()
         planner = Planner(*problem, costs, [limits.wary for limits in self.limits])
         return lambda budget, _: planner.links(budget, self.config.gate.tolerance)
 
     def with_policies(self, names: list[str], tuning: Observations) -> "Decisions":
         """With these rows in this order. Those that it lacks are fitted."""
-        stages = zip(tuning.verdicts, self.traits, strict=True)
-        limits = [Limits.fit(verdict.familiarity, traits.untaught) for verdict, traits in stages]
+        limits = [Limits.fit(verdict.familiarity) for verdict in tuning.verdicts]
         result = dataclasses.replace(self, policies=dict(self.policies), limits=limits)
         settings = self.config.gate
 
@@ -119,7 +120,7 @@ class Decisions:
             """A control that has no way to choose its rates gets those of `cascade`."""
             planned = result.is_planned("cascade")
             follows = not result.is_planned(name) if planned else name == "confidence"
-            if not follows or len(self.traits) == 1:
+            if not follows or len(self.costs) == 1:
                 return settings.budget
             chances = chain.route(links("cascade"), tuning.verdicts, self.groups).chances
             rates = np.cumprod(chances, axis=0).mean(axis=1).tolist()
@@ -167,7 +168,7 @@ class Decisions:
     def _out_of_fold(self, tuning: Evidence) -> Iterator[Sample]:
         """Each typical image's answer from a policy that was fitted without its unit."""
         seen, units, _, is_typical = tuning
-        folds, unfitted = numbered(units) % FOLDS, Decisions(self.config, self.groups, self.traits)
+        folds, unfitted = numbered(units) % FOLDS, Decisions(self.config, self.groups, self.costs)
         for held in (folds == fold for fold in np.unique(folds) if folds.any()):
             others = unfitted.with_policies([self.config.gate.policy], seen.take(~held))
             yield others.sample(seen, units).take(held & is_typical)

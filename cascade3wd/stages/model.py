@@ -81,8 +81,7 @@ class Model:
     precision: str = "auto"
     origin: Any = None  # The name and revision of the checkpoint that it started from.
     kernel_head: KernelHead | None = None  # It says how familiar a photo is.
-    # Where that head answers too, in place of the top's: how familiar untaught classes look to it.
-    untaught: list[float] | None = None
+    solved: bool = False  # Whether that head answers too, in place of the top's.
 
     @property
     def top(self) -> Top:
@@ -103,7 +102,7 @@ class Model:
 
     @property
     def _read(self) -> _Read:
-        return _Read(self.top, solved=self.untaught is not None)
+        return _Read(self.top, self.solved)
 
     @property
     def multiply_adds(self) -> int:
@@ -137,7 +136,7 @@ class Model:
 
         def apply(params: Any, pixels: jax.Array) -> Outputs:
             above = Heads(variables | {"params": params}, self.scopes, self.kernel_head)
-            readout = _Read(whole, self._read.solved)(above, (pixels / 255 - mean) / std)
+            readout = _Read(whole, self.solved)(above, (pixels / 255 - mean) / std)
             return Outputs(readout.logits[:, 0], readout.embeddings)
 
         return apply, variables["params"]
@@ -207,7 +206,7 @@ class Model:
             "normalisation": {"mean": backbone.mean, "std": backbone.std},
             "multiply_adds": self.multiply_adds,
             "has_kernel_head": self.kernel_head is not None,
-            "untaught": self.untaught,
+            "solved": self.solved,
         }
         if self.kernel_head:
             files.write_arrays(folder / KERNEL_HEAD, self.kernel_head._asdict())
@@ -242,4 +241,4 @@ class Model:
         if not description.get("has_kernel_head"):
             return model
         head = KernelHead(**files.read_arrays(folder / KERNEL_HEAD))
-        return dataclasses.replace(model, kernel_head=head, untaught=description["untaught"])
+        return dataclasses.replace(model, kernel_head=head, solved=description["solved"])

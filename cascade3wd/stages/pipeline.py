@@ -203,19 +203,19 @@ class _Training:
     ) -> Model:
         """With a kernel head. One that is to answer has a `folder`, for its held-out answers."""
         labels, units = self.dataset.labels, self.dataset.kinship.units
-        chosen = stratified_sample(labels[rows], anchors, self.config.seed)
+        chosen = stratified_sample(
+            labels[rows], max(anchors, len(self.dataset.classes)), self.config.seed
+        )
         if not folder:
             rows, chosen = rows[chosen], np.arange(len(chosen))
         embeddings = model.from_features(
             features.values, features.places(rows), whole=True
         ).embeddings
-        head, held_out, untaught = solving.solve(
-            embeddings, labels[rows], units[rows], chosen, model.scopes
-        )
+        head, held_out = solving.solve(embeddings, labels[rows], units[rows], chosen, model.scopes)
         if not folder:
             return dataclasses.replace(model, kernel_head=head)
         if len(chosen) == len(self.dataset.rows(TRAIN)):
             files.write_arrays(
                 folder / HELD_OUT, dict(zip(Readout._fields[:3], held_out, strict=False))
             )
-        return dataclasses.replace(model, kernel_head=head, untaught=untaught.tolist())
+        return dataclasses.replace(model, kernel_head=head, solved=True)

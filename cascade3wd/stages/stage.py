@@ -116,19 +116,10 @@ def read_groups(run: Run) -> np.ndarray:
     return np.array(files.read_json(run.finished("groups") / "groups.json"), np.int32)
 
 
-class Traits(NamedTuple):
-    """What deciding needs to know of a stage's networks."""
-
-    multiply_adds: np.ndarray  # For an image, by the first stage's top class.
-    untaught: list[float] | None  # See `Model`.
-
-
-def read_traits(run: Run, stage: Stage) -> Traits:
-    costs, untaught = np.zeros(len(run.classes)), None
+def read_costs(run: Run, stage: Stage) -> np.ndarray:
+    """The multiply-adds that a stage spends on an image, by the first stage's top class."""
+    costs = np.zeros(len(run.classes))
     for member in stage.members:
-        path = run.finished(member.folder) / "network.json"
-        with files.reading(path):
-            description = files.read_json(path)
-            costs += description["multiply_adds"] * member.classes
-        untaught = description.get("untaught")
-    return Traits(costs, untaught)
+        with files.reading(path := run.finished(member.folder) / "network.json"):
+            costs += files.read_json(path)["multiply_adds"] * member.classes
+    return costs

@@ -1,14 +1,14 @@
 """Fits a kernel head to embeddings, in closed form."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from cascade3wd import heads
 from cascade3wd.heads import KernelHead, Readout
-from cascade3wd_core import batching, ridge, strangers
+from cascade3wd_core import batching, ridge
 from cascade3wd_core.batching import Rows
+from cascade3wd_core.data import prefetch
 from cascade3wd_core.metrics import fit_softmax_weights
 
 PENALTY = 0.05
@@ -16,16 +16,13 @@ SHARPNESS = np.array([4.0])  # About what `heads.evidence` needs to act as logit
 CHUNK = 4096
 
 
-class Solved(NamedTuple):
-    head: KernelHead
-    held_out: Readout  # Of each anchor, had its unit been left out.
-    untaught: np.ndarray  # Percentiles of the anchors' familiarity, had their class been left out.
-
-
 def solve(
     embeddings: Rows, labels: np.ndarray, units: np.ndarray, chosen: np.ndarray, scopes: np.ndarray
-) -> Solved:
-    """Fits on every row of `embeddings`, of which the `chosen` ones become the anchors."""
+) -> tuple[KernelHead, Readout]:
+    """The head, and what it would say of each anchor had that one's unit been left out.
+
+    It is fitted on every row of `embeddings`, of which the `chosen` ones become the anchors.
+    """
     one_hot, own = np.eye(scopes.shape[1], dtype=np.float32), labels[chosen]
     stored = embeddings[chosen].astype(np.float32)
     centre = stored.mean(axis=0)
@@ -33,26 +30,17 @@ def solve(
     cosines = anchors @ anchors.T
 
     def others() -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        for some in np.array_split(rest, 1 + len(rest) // CHUNK):
+        rest = np.setdiff1d(np.arange(len(labels)), chosen)
+        for some in map(np.array, prefetch.chunks(rest, CHUNK)):
             directions = heads.directions(embeddings[some].astype(np.float32), centre)
             yield np.exp(directions @ anchors.T - 1), one_hot[labels[some]]
 
-    solution = ridge.solve(np.exp(cosines - 1), one_hot[own], PENALTY)
-    untaught = strangers.familiarity(solution.held_out(own), _apart(cosines, own))
-    if len(rest := np.setdiff1d(np.arange(len(labels)), chosen)):
-        solution = ridge.solve(np.exp(cosines - 1), one_hot[own], PENALTY, others())
-
+    solution = ridge.solve(np.exp(cosines - 1), one_hot[own], PENALTY, others())
     unit_of = np.unique(units[chosen], return_inverse=True)[1]
     scores = solution.held_out(unit_of).astype(np.float32)
     evidence = np.asarray(heads.evidence(scores), float)[..., None]
     sharpness = np.float32(fit_softmax_weights(evidence, own, SHARPNESS)[0])
     head = KernelHead(centre, anchors, own, solution.coefficients.astype(np.float32), sharpness)
-    held_out = batching.map_rows(
-        lambda some: head.read(*some, scopes), (scores, _apart(cosines, unit_of)), 512
-    )
-    return Solved(head, held_out._replace(logits=None), np.percentile(untaught, np.arange(101)))
-
-
-def _apart(cosines: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """With no likeness between the members of a group."""
-    return np.where(groups[:, None] == groups, -1, cosines)
+    cosines[unit_of[:, None] == unit_of] = -1
+    held_out = batching.map_rows(lambda some: head.read(*some, scopes), (scores, cosines), 512)
+    return head, held_out._replace(logits=None)

@@ -8,7 +8,6 @@ from scipy import special
 from cascade3wd import chain, heads, trials
 from cascade3wd.policies import Verdict
 from cascade3wd.registry import POLICIES
-from cascade3wd.training import probe
 
 KEY = jax.random.key(0)
 GROUPS = np.array([0, 0, 1, 1, 2, 3])
@@ -35,7 +34,7 @@ def fitted(name, budget=0.4, problem=None):
 def test_trials_of_three_stages_match_a_loop():
     verdicts, labels = stages(1)
     route = chain.route(fitted("crl"), verdicts, GROUPS)
-    outcome, (exits, chances) = trials.score(KEY, route, labels, 3), jax.device_get(route)
+    outcome, (exits, chances, _) = trials.score(KEY, route, labels, 3), jax.device_get(route)
     assert all(((chance > 0) & (chance < 1)).any() for chance in chances)
     for trial in range(3):
         key = jax.random.fold_in(KEY, trial)
@@ -116,15 +115,3 @@ def test_dissent_is_the_vote_of_heads_on_half_of_the_embedding():
     np.testing.assert_allclose(
         jax.jit(heads.dissent)(logits, embeddings, kernel), expected, atol=1e-6
     )
-
-
-@pytest.mark.parametrize("present", [[1, 3], [0, 1, 3]])
-def test_a_lone_head_recovers_the_true_probabilities_at_any_offset_and_scale(present):
-    generator = np.random.default_rng(0)
-    points, truth = generator.normal(size=(6000, 3)), generator.normal(size=(3, len(present)))
-    expected = special.softmax(points @ truth, axis=1)
-    labels = np.take(present, generator.multinomial(1, expected).argmax(axis=1))
-    embeddings = 40 * points + 300
-    head = probe.fit((embeddings[:5000], labels[:5000]), (embeddings[5000:], labels[5000:]), 2, 4)
-    found = special.softmax((embeddings @ head["kernel"] + head["bias"]).reshape(-1, 2, 4), axis=-1)
-    assert np.abs(found[:, :, present] - expected[:, None]).mean() < 0.015

@@ -5,7 +5,8 @@ from scipy import special
 from cascade3wd import presets
 from cascade3wd.policies import Opinions, Verdict
 from cascade3wd.repair import ExpectedRepair
-from cascade3wd.stages.decisions import Decisions, tuning_part
+from cascade3wd.stages.decisions import Decisions
+from cascade3wd.stages.evidence import Evidence, tuning_part
 from cascade3wd.stages.observations import Observations
 from cascade3wd_core import metrics, settings
 
@@ -53,17 +54,15 @@ def test_the_budget_is_never_exceeded_on_the_fitting_images(budget):
 
 def fit_decisions(images, wrong_where, shared=True):
     """Fits on models that are sure and right, except where `wrong_where(is_tuning)`."""
-    config = settings.replaced(presets.load("cascade"), {"experts.shared": shared})
+    config = settings.replaced(presets.load("cascade_small"), {"experts.shared": shared})
     units, labels = np.arange(images), np.arange(images) % 6
     said = np.where(wrong_where(tuning_part(config, units)), (labels + 1) % 6, labels)
     sure = np.float32(special.softmax(9 * np.eye(6)[said], axis=1))
     verdicts = (Verdict(sure, None, np.zeros(images)),) * 2
-    seen, is_tuning = (
-        Observations(verdicts, labels, np.uint32(units), said),
-        tuning_part(config, units),
-    )
-    decisions = Decisions(config, GROUPS).with_policies(["cascade"], seen.take(is_tuning))
-    return decisions.with_review(seen, units, is_tuning).review
+    seen = Observations(verdicts, labels, np.uint32(units), said)
+    evidence = Evidence.of_validation(config, seen, units)
+    decisions = Decisions(config, GROUPS, np.ones((2, 6)))
+    return decisions.with_policies(["cascade"], evidence.tuning).with_review(evidence).review
 
 
 def test_an_ample_held_half_certifies_alone():
@@ -80,5 +79,5 @@ def test_few_images_certify_out_of_fold_only_where_that_is_sound(shared, expecte
 
 def test_the_cut_keeps_products_whole():
     units = np.random.default_rng(0).integers(300, size=1000)
-    is_tuning = tuning_part(presets.load("cascade"), units)
+    is_tuning = tuning_part(presets.load("cascade_small"), units)
     assert 0.4 < is_tuning.mean() < 0.6 and not set(units[is_tuning]) & set(units[~is_tuning])

@@ -108,10 +108,11 @@ def test_one_class_is_refused(tmp_path, cache):
 
 def test_the_cache_follows_content_and_not_names(tmp_path, cache):
     root = write_photos(tmp_path / "data", 5, TWO)
-    first = load(root, cache).pixels
-    assert load(shutil.copytree(root, tmp_path / "moved"), cache).pixels.key == first.key
+    load(root, cache)
+    load(shutil.copytree(root, tmp_path / "moved"), cache)
     Image.new("L", (9, 9), 77).save(root / "a/0.png")
     assert (load(root, cache).pixels.arrays[0][0] == 77).all()
+    assert sorted(len(ids) for _, ids in cache.peek("*", "ids", "S40")) == [1, 10]
 
 
 def test_scoring_matches_classes_by_name_and_skips_fitted_photos(tmp_path, cache):
