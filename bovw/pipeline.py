@@ -108,7 +108,8 @@ def _fit_review(run: Run, target: ConfigDict) -> tuple[Review | None, Limits]:
     if not (run.path / EVIDENCE).exists():
         raise UserError(f"{run.path} is older than review. Train it again, or use --refit.")
     seen = files.read_arrays(run.path / EVIDENCE)
-    limits = Limits.fit(seen["familiarity"])
+    # Features this weak leave no gap between known photos and strangers to lower the limit into.
+    limits = Limits.fit(seen["familiarity"], level=1)
     return review.fit_without_tuning(_sample(seen, seen["units"], limits), **target), limits
 
 

@@ -73,10 +73,18 @@ class KernelHead(NamedTuple):
     """Ridge regression on the likeness of an embedding to those of some training photos."""
 
     centre: Float[np.ndarray, " width"]
+    reach: Any  # The distance from there to the furthest of those photos.
     anchors: Float[np.ndarray, "anchors width"]  # Those photos' directions.
     labels: Int[np.ndarray, " anchors"]
     coefficients: Float[np.ndarray, "anchors classes"]
     sharpness: Any
+
+    def __call__(self, embeddings: Float[Array, "images width"], scopes: Scopes) -> Readout:
+        readout = self.read(*self.compare(embeddings), scopes)
+        # Directions alone would miss a photo that lies far beyond a class.
+        beyond = jnp.linalg.norm(embeddings - self.centre, axis=-1) / self.reach
+        familiarity = readout.familiarity / jnp.maximum(beyond, 1) ** 2
+        return readout._replace(familiarity=familiarity, embeddings=embeddings)
 
     def compare(self, embeddings: Float[Array, "images width"]) -> tuple[Array, Array]:
         """Each image's score for each class, and its cosine with each anchor."""

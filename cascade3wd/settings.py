@@ -235,7 +235,7 @@ def _switched_off(config: ConfigDict) -> Reasons:
             yield [f"{training}.fewest_photos"], f"while {place}.anchors=0"
         if is_solved(config, stage):
             solved = f"while a kernel head answers, so unless {training}.epochs is above 0"
-            yield under(training, _DESCENT), solved
+            yield under(training, _DESCENT).keys() - {f"{training}.epochs"}, solved
 
 
 def _implied(overrides: Mapping[str, Any]) -> dict[str, Any]:

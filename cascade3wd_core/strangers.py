@@ -29,12 +29,12 @@ class Limits(NamedTuple):
     refused: float = -1e38  # One below this, with nowhere to go, is for a person.
 
     @classmethod
-    def fit(cls, known: Any) -> Self:
+    def fit(cls, known: Any, level: float = REFUSED_LEVEL) -> Self:
         """From the familiarity of held-out photos, if the model measures any."""
         if known is None or not len(known):
             return cls()
         refused, wary, median = np.quantile(known, [REFUSED_SHARE, WARY_SHARE, 0.5], method="lower")
-        return cls(float(wary), float(min(refused, REFUSED_LEVEL * median)))
+        return cls(float(wary), float(min(refused, level * median)))
 
 
 def shift_warning(unusual: int, photos: int) -> str | None:

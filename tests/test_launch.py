@@ -45,7 +45,7 @@ from tests.helpers import FIXTURES, ROOT, read_csv, run, start, write_photos
         (["--config.stages=base,gate"], "start with base"),
         (["--config.stages=base,x,experts"], "must follow the base"),
         (["--config.stages=base", "--config.experts.share=0.5"], "not among the stages"),
-        (["--config.stages=base,x", "--config.x.train.epochs=2"], "fits a lone head"),
+        (["--config.stages=base,x", "--config.x.train.dropout=0"], "a kernel head answers"),
         (["--config.gate.policy=mine"], "no policy 'mine'. Pick one of base, 3wd"),
         (["--config.base.train.loss=mine"], "no loss 'mine'"),
         (["--config.base.backbone=mine"], "In --config.base: There is no backbone 'mine'"),

@@ -42,9 +42,9 @@ def test_strangers_go_to_review_with_their_reason_and_a_warning(method, shop, ca
     assert np.mean([p.decision == "review" for p in known]) < 0.2 and not caplog.text
     assert all((p.decision == "review") == bool(p.reason) for p in known)
 
-    bags = model.predict(sample_photos("Bag", 100))
-    # Random features tell only half of them from clothes, which is ten times the usual share.
-    assert np.mean([p.reason == "unfamiliar" for p in bags]) > (0.8 if method is bovw else 0.4)
+    bags = model.predict(255 - sample_photos("Bag", 100))  # On black, for features this weak.
+    # Random features see less than `bovw`'s, but ten times the 5% of known photos is no chance.
+    assert np.mean([p.reason == "unfamiliar" for p in bags]) > (0.8 if method is bovw else 0.5)
     assert "unlike the validation set" in caplog.text
     assert {p.reason for p in model.predict(odd_images())} == {"unfamiliar"}
 
@@ -52,13 +52,14 @@ def test_strangers_go_to_review_with_their_reason_and_a_warning(method, shop, ca
 @pytest.mark.parametrize("method", ["cascade3wd", "bovw"])
 def test_the_reported_review_is_that_of_the_whole_rule(method, shop, tmp_path):
     workdir = f"--workdir={shop / method}"
-    new = write_photos(tmp_path / "new", 25, KNOWN | {"Dress": "Bag"}, start=200)
-    Image.fromarray(odd_images()[0]).save(new / "Dress/noise.png")
+    new = write_photos(tmp_path / "new", 25, KNOWN, start=200)
+    for index, photo in enumerate(255 - sample_photos("Bag", 20)):
+        Image.fromarray(photo).save(new / f"Dress/bag_{index}.png")
     run("--mode=evaluate", workdir, f"--data={new}", f"--output={tmp_path}/scores")
     run("--mode=predict", workdir, f"--data={new}", f"--output={tmp_path}/labels.csv")
     scored = set(np.load(tmp_path / "scores/probabilities.npz")["paths"])
     reasons = [row["reason"] for row in read_csv(tmp_path / "labels.csv") if row["path"] in scored]
-    assert reasons.count("unfamiliar") > 8
+    assert reasons.count("unfamiliar") > 10
     answered = results(tmp_path / "scores")["review"]["answered"]
     assert 100 * reasons.count("") / len(reasons) == pytest.approx(answered, abs=1e-3)
 

@@ -30,11 +30,15 @@ def test_a_real_certificate_holds_on_new_photos_and_in_an_export(shop, tmp_path)
     run("--mode=export", f"--workdir={shop}/run", f"--output={tmp_path}/export")
     truth = np.repeat([*DISTINCT], 100)
     photos = np.concatenate([sample_photos(name, 100, 60) for name in DISTINCT])
-    _, labels, confidences, decisions, *_ = map(
-        np.array, zip(*(p[:4] for p in bovw.load(tmp_path / "export").predict(photos)), strict=True)
+    predictions = bovw.load(tmp_path / "export").predict(photos)
+    labels, confidences, answered, familiar = map(
+        np.array,
+        zip(
+            *((*p[1:3], p.decision == "accept", p.reason != "unfamiliar") for p in predictions),
+            strict=True,
+        ),
     )
-    answered = decisions == "accept"
-    assert (answered == (confidences >= review["threshold"])).all()
+    assert (answered == ((confidences >= review["threshold"]) & familiar)).all()
     assert 0.7 < answered.mean() < 1 and np.mean(labels[answered] != truth[answered]) <= 0.05
 
 

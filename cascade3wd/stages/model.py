@@ -58,9 +58,9 @@ class _Read:
         logits, embeddings = self.top.apply(above.top, features)
         familiarity = None
         if head := above.kernel_head:
-            readout = head.read(*head.compare(embeddings), above.scopes)
+            readout = head(embeddings, above.scopes)
             if self.solved:
-                return readout._replace(embeddings=embeddings)
+                return readout
             familiarity = readout.familiarity
         first_head = above.top["params"]["head"]["kernel"][:, : logits.shape[-1]]
         dissent = heads.dissent(logits[:, 0], embeddings, first_head)

@@ -40,7 +40,10 @@ def solve(
     scores = solution.held_out(unit_of).astype(np.float32)
     evidence = np.asarray(heads.evidence(scores), float)[..., None]
     sharpness = np.float32(fit_softmax_weights(evidence, own, SHARPNESS)[0])
-    head = KernelHead(centre, anchors, own, solution.coefficients.astype(np.float32), sharpness)
+    reach = np.linalg.norm(stored - centre, axis=1).max() + np.float32(1e-6)
+    head = KernelHead(
+        centre, reach, anchors, own, solution.coefficients.astype(np.float32), sharpness
+    )
     cosines[unit_of[:, None] == unit_of] = -1
     held_out = batching.map_rows(lambda some: head.read(*some, scopes), (scores, cosines), 512)
     return head, held_out._replace(logits=None)

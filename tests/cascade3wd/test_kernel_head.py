@@ -30,8 +30,7 @@ def solved(embeddings, labels, units=None, anchors=None):
 
 
 def read(head, embeddings):
-    head = jax.device_put(head)
-    return jax.device_get(head.read(*head.compare(embeddings), SCOPES))
+    return jax.device_get(head(embeddings, SCOPES))
 
 
 def test_held_out_answers_are_those_of_a_fit_without_the_photos_unit():

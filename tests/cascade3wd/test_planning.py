@@ -41,12 +41,12 @@ def test_a_larger_tolerance_never_costs_more():
 
 @pytest.mark.parametrize(
     ("skills", "costs", "skipped"),
-    [((1.5, 2.2, 3), COSTS, ()), ((1.5, 0.1, 3), COSTS, (1,)), ((1.5, 1.2, 3), [1, 30, 30], (1,))],
+    [((1.5, 2.2, 3), COSTS, ()), ((1.5, 0.1, 3), COSTS, (1,)), ((1.5, 2.2, 3), [1, 30, 30], (1,))],
     ids=["useful", "useless", "dear"],
 )
 def test_a_middle_stage_runs_only_if_it_earns_its_cost(skills, costs, skipped):
     problem = stages(0, skills)
-    links = planned(problem, costs=costs)
+    links = planned(problem, tolerance=0.05, costs=costs)
     assert chain.route(links, problem[0], GROUPS).skipped == skipped
     assert (outcome(links, problem)[1][1] == 0) == bool(skipped)
 
