@@ -9,7 +9,12 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
+import safetensors.numpy
+from flax import traverse_util
+
 from cascade3wd import presets
+from cascade3wd.backbones import Weights, checkpoint
 from cascade3wd_core.store.run import Run
 
 ROOT = Path(__file__).parents[1]
@@ -46,3 +51,13 @@ def write_manifest(path: Path, rows: Iterable[Iterable[object]]) -> Path:
 
 def open_run(path: Path) -> Run:
     return Run(path, complete=presets.complete)
+
+
+def save_as_pytorch(weights: Weights, path: Path) -> None:
+    tensors = {}
+    for part in weights:
+        for name, array in traverse_util.flatten_dict(part).items():
+            axes = np.argsort(checkpoint.AXES[array.ndim]) if name[-1] == "kernel" else None
+            turned = array if axes is None else array.transpose(axes)
+            tensors[checkpoint.torch_name(name)] = np.ascontiguousarray(turned)
+    safetensors.numpy.save_file(tensors, path)

@@ -24,7 +24,12 @@ def network(backbone: str) -> torch.nn.Module:
     if backbone == "dinov2_small":
         import transformers
 
-        return transformers.Dinov2Model.from_pretrained("facebook/dinov2-small")
+        shape = {"hidden_size": 384, "num_attention_heads": 6, "image_size": 518}
+        return transformers.Dinov2Model(transformers.Dinov2Config(**shape))
+    if backbone == "siglip":
+        import transformers
+
+        return transformers.SiglipVisionModel(transformers.SiglipVisionConfig())
     import timm
 
     name = {"inception_v3": "inception_v3", "mobilenet_v3": "mobilenetv3_large_100"}[backbone]
@@ -33,6 +38,8 @@ def network(backbone: str) -> torch.nn.Module:
 
 def forward(model: torch.nn.Module, images: torch.Tensor) -> Callable[[], object]:
     model.eval()
+    if DEVICE == "cuda":
+        model, images = model.bfloat16(), images.bfloat16()
     return torch.inference_mode()(lambda: model(images))
 
 
@@ -64,7 +71,8 @@ def median_seconds(call: Callable[[], object]) -> float:
 def main(job: str, backbone: str, height: str, width: str, batches: str, mode: str = "") -> None:
     torch.backends.cudnn.benchmark = True
     prepare, rates = {"forward": forward, "train": train}[job], []
-    for layout in (torch.contiguous_format, torch.channels_last):
+    # On a GPU, compiling takes a minute, and bfloat16 convolutions want channels last.
+    for layout in [torch.channels_last, torch.contiguous_format][: 1 if DEVICE == "cuda" else 2]:
         model = network(backbone).to(DEVICE, memory_format=layout)
         model = torch.compile(model) if mode == "compile" else model
         for batch in map(int, batches.split(",")):

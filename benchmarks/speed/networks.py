@@ -22,6 +22,7 @@ SIZES = {
     "inception_v3": [(128, 128), (299, 299)],
     "mobilenet_v3": [(128, 96), (224, 224)],
     "dinov2_small": [(126, 98), (224, 224)],
+    "siglip": [(224, 224)],
 }
 RECIPE = step.Recipe.of(schema.defaults().base.train)._replace(flip=False, shift=0, weight_decay=0)
 
@@ -39,30 +40,36 @@ def noise(count: int, spec: Spec) -> np.ndarray:
     return np.random.default_rng(0).integers(256, size=(count, *spec.size, 3), dtype=np.uint8)
 
 
+def forward_rate(spec: Spec) -> float:
+    """From uint8 pixels on the device, as the peer's are, to probabilities."""
+    model, batch = fresh(spec), devices.inference_batch()
+    calls, call = 1 if jax.default_backend() == "cpu" else 10, jax.jit(model.forward)
+    arguments = jax.device_put((model.weights, noise(batch, spec)))
+
+    def several() -> None:
+        jax.block_until_ready([call(*arguments) for _ in range(calls)])
+
+    several()
+    return calls * batch / seconds(several, 5)
+
+
 def forward(setup: Setup) -> Iterator[Row]:
-    """Ours runs from uint8 pixels on the host to probabilities on the host."""
-
-    def ours(spec: Spec) -> float:
-        batch = devices.inference_batch()
-        model, pixels, rows = fresh(spec), noise(batch, spec), np.arange(batch)
-        model.from_pixels(pixels, rows)
-        return batch / seconds(lambda: model.from_pixels(pixels, rows), 5)
-
+    on_cpu = jax.default_backend() == "cpu"
     for backbone, sizes in SIZES.items():
-        for size in sizes:
-            batches = "4,16" if jax.default_backend() == "cpu" else "256"
-            _, peer = setup.peer("torch_networks.py", "forward", backbone, *size, batches)
+        for size in sizes if on_cpu else sizes[-1:]:
+            options = ["4,16"] if on_cpu else [devices.inference_batch(), "compile"]
+            _, peer = setup.peer("torch_networks.py", "forward", backbone, *size, *options)
             name = "Forward, {} at {}×{}".format(backbone, *size)
-            yield by_rate(name, ours(named(backbone, size)), peer)
+            yield by_rate(name, forward_rate(named(backbone, size)), peer)
 
 
 def training(setup: Setup) -> Iterator[Row]:
     on_cpu = jax.default_backend() == "cpu"
     side, batch, steps = (128, 32, 3) if on_cpu else (224, 128, 50)
     placed, fed = _rates(setup, named("googlenet", (side, side)), batch, steps)
-    for mode in ["eager"] if on_cpu else ["eager", "compile"]:
-        _, peer = setup.peer("torch_networks.py", "train", "googlenet", side, side, batch, mode)
-        yield by_rate(f"Training step, googlenet at {side}×{side}, against {mode}", placed, peer)
+    mode = "eager" if on_cpu else "compile"
+    _, peer = setup.peer("torch_networks.py", "train", "googlenet", side, side, batch, mode)
+    yield by_rate(f"Training step, googlenet at {side}×{side}, against {mode}", placed, peer)
     yield by_rate("Feeding it from disk", fed, placed)
 
     placed, fed = _rates(setup, named("mobilenet_v3", (128, 96), 3), 64, 20)

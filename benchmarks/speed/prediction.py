@@ -7,12 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import safetensors.numpy
-from flax import traverse_util
 
-from benchmarks.common import ROOT, SOURCES, launch, timed, write_manifest
+from benchmarks.common import ROOT, SOURCES, launch, save_as_pytorch, timed, write_manifest
 from benchmarks.speed.timing import Setup, by_time, seconds
-from cascade3wd.backbones import checkpoint, family_name
+from cascade3wd.backbones import family_name
 from cascade3wd.stages.model import Model
 from cascade3wd_core import metrics
 from cascade3wd_core.data.sources import list_source
@@ -35,21 +33,12 @@ def _test_photos(setup: Setup) -> list[tuple[Path, str, str]]:
 
 def _for_pytorch(setup: Setup, stage: str) -> list[object]:
     """Writes a network's weights in PyTorch's layout, and returns the peer's first arguments."""
-    model, tensors = Model.load(setup.run / stage), {}
-    for part in model.weights:
-        for path, array in traverse_util.flatten_dict(part).items():
-            axes = np.argsort(checkpoint.AXES[array.ndim]) if path[-1] == "kernel" else None
-            tensors[checkpoint.torch_name(path)] = np.ascontiguousarray(
-                array if axes is None else array.transpose(axes)
-            )
-    for name in ("head.weight", "head.bias"):
-        tensors[name] = tensors[name][: model.spec.classes]  # The head for all classes.
-    safetensors.numpy.save_file(tensors, setup.scratch / "weights.safetensors")
-    return [
-        family_name(model.spec.backbone),
-        setup.scratch / "weights.safetensors",
-        *model.spec.size,
-    ]
+    model, path = Model.load(setup.run / stage), setup.scratch / "weights.safetensors"
+    params = model.weights.top["params"]  # Of its heads, the peer gets the one for all classes.
+    head = {name: array[..., : model.spec.classes] for name, array in params["head"].items()}
+    top = model.weights.top | {"params": params | {"head": head}}
+    save_as_pytorch(model.weights._replace(top=top), path)
+    return [family_name(model.spec.backbone), path, *model.spec.size]
 
 
 def _predict(setup: Setup, source: Path) -> float:

@@ -13,6 +13,7 @@ import numpy as np
 from flax import traverse_util
 from jax import Array
 
+from cascade3wd.backbones import ops
 from cascade3wd.backbones.dinov2 import SIZES
 from cascade3wd.backbones.family import Backbone, family_name
 from cascade3wd.backbones.googlenet import GoogLeNet
@@ -116,7 +117,8 @@ class Part(nn.Module):
         backbone = self.spec.backbone
         if x.dtype == jnp.uint8:
             x = (x / 255 - jnp.array(backbone.mean)) / jnp.array(backbone.std)
-        return functools.reduce(lambda x, block: block(x), blocks, x.astype(self.precision))
+        with ops.products_in(self.precision):
+            return functools.reduce(lambda x, block: block(x), blocks, x.astype(self.precision))
 
 
 class Trunk(Part):
@@ -147,7 +149,8 @@ class Top(Part):
                 f"each image, not the shape {embeddings.shape[1:]}. Pool or flatten it."
             )
         head = Dense(heads * classes, zeroed=True, name="head")
-        logits = head(dropout(embeddings, keys, rate, stream=0))
+        with ops.products_in(self.precision):
+            logits = head(dropout(embeddings, keys, rate, stream=0))
         return Outputs(logits.reshape(-1, heads, classes), embeddings)
 
     @nn.nowrap

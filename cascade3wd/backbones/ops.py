@@ -4,8 +4,10 @@ XLA's CPU convolutions are slow to differentiate, and very slow when depthwise, 
 matrix products and sums of shifted slices. The parameters are the same either way.
 """
 
+import contextlib
 import functools
 import operator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +21,12 @@ Pair = tuple[int, int]
 
 def _on_cpu() -> bool:
     return jax.default_backend() == "cpu"
+
+
+def products_in(dtype: Any) -> contextlib.AbstractContextManager:
+    """Makes float32 mean that. A GPU would round a product's inputs to 10 bits, and a TPU to 7."""
+    exact = dtype == jnp.float32 and not _on_cpu()
+    return jax.default_matmul_precision("highest") if exact else contextlib.nullcontext()
 
 
 def _pad(x: Array, rows: Pair, columns: Pair, value: float = 0) -> Array:

@@ -75,6 +75,6 @@ class SigLIP(Transformer):
 
     def adapted(self, tensors: Tensors) -> Tensors:
         return {
-            name: array[None] if name == _POSITIONS else array
+            name: array.reshape(1, *array.shape[-2:]) if name == _POSITIONS else array
             for name, array in super().adapted(tensors).items()
         }
