@@ -22,7 +22,7 @@ _EVALUATION_FILES = (
 EXPORT_FILES = (
     *("run.json", "config.json", "*/**/done.json", "*/**/started.json", "*/**/network.json"),
     *("*/**/network.jaxexport", "*/**/weights.safetensors", "model/model.npz"),
-    *("groups/groups.json", "decisions/decisions.json"),
+    *("*/**/kernel_head.npz", "groups/groups.json", "decisions/decisions.json"),
 )
 
 
