@@ -19,6 +19,7 @@ from cascade3wd.heads import KernelHead, Readout, Scopes
 from cascade3wd.registry import BACKBONES
 from cascade3wd_core import batching
 from cascade3wd_core.batching import Rows
+from cascade3wd_core.data import prefetch
 from cascade3wd_core.data.pixels import Pixels
 from cascade3wd_core.errors import UserError
 from cascade3wd_core.store import code, files
@@ -157,7 +158,9 @@ class Model:
         """Through the same programs as cached features, and so with the same rounding."""
         if not self.spec.frozen_blocks:
             return self.from_features(pixels, rows, whole=whole)
-        parts = (batch for _, batch in self._trunk_outputs(pixels, rows))
+        outputs = (batch for _, batch in self._trunk_outputs(pixels, rows))
+        # The top is small, and would idle the cores if it took turns with the trunk at every batch.
+        parts = map(np.concatenate, prefetch.chunks(outputs, 64))
         return batching.concatenate(
             [self.from_features(part, np.arange(len(part)), whole=whole) for part in parts]
         )
