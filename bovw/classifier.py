@@ -1,17 +1,21 @@
 """A trained bag of visual words, restored from a run folder or an export."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from bovw.model import Model, Settings
 from bovw.settings import schema
-from cascade3wd_core import runtime
-from cascade3wd_core.classifier import Answers, Classifier
+from cascade3wd_core import batching, runtime
+from cascade3wd_core.classifier import Answers, Classifier, batches
+from cascade3wd_core.data.decode import Photo
+from cascade3wd_core.data.pixels import Pixels
 from cascade3wd_core.review import Review
+from cascade3wd_core.search import Described
 from cascade3wd_core.store import files
+from cascade3wd_core.store.cache import Cache
 from cascade3wd_core.store.run import Run
 from cascade3wd_core.strangers import Limits
 
@@ -31,7 +35,7 @@ class BovwClassifier(Classifier):
     def __init__(self, run: Run) -> None:
         run.require_method("bovw")
         self.classes, self.sizes = run.classes, [run.config.size]
-        self.model = read_model(run)
+        self.model, self.cache = read_model(run), run.cache
         self.review, self.limits = read_review(run)
 
     def classify(self, pixels: Sequence[np.ndarray]) -> Answers:
@@ -42,6 +46,21 @@ class BovwClassifier(Classifier):
             familiarity < self.limits.refused,
             familiarity < self.limits.wary,
         )
+
+    @property
+    def fingerprint(self) -> str:
+        arrays = map(np.asarray, (*self.model.encoder, *self.model.machine))
+        return files.fingerprint(self.model.settings, self.sizes, *arrays)
+
+    @property
+    def embedding_width(self) -> int:
+        return self.model.machine.landmarks.shape[1]
+
+    def describe(self, photos: Photo | Iterable[Photo]) -> Described:
+        return batching.concatenate([*map(self.model.describe, batches(photos, self.sizes[0]))])
+
+    def describe_rows(self, pixels: Pixels, rows: np.ndarray, cache: Cache) -> Described:
+        return self.model.describe(pixels.arrays[0], rows)
 
 
 restore = BovwClassifier

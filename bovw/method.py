@@ -8,6 +8,7 @@ __getattr__ = lazy.attributes(
         "schema": "bovw.settings",
         "restore": "bovw.classifier",
         "report": "bovw.report",
-        **dict.fromkeys(("prepare", "train", "refit", "evaluate", "export"), "bovw.pipeline"),
+        **dict.fromkeys(("adapted", "prepare", "train", "refit"), "bovw.pipeline"),
+        **dict.fromkeys(("evaluate", "answers", "doubts", "export"), "bovw.pipeline"),
     },
 )

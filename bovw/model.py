@@ -19,6 +19,7 @@ from cascade3wd_core import batching, progress, strangers
 from cascade3wd_core.batching import Rows
 from cascade3wd_core.data.splits import stratified_sample
 from cascade3wd_core.errors import UserError
+from cascade3wd_core.search import Described
 from cascade3wd_core.store import files
 
 CHUNK = 512
@@ -57,22 +58,33 @@ class Model:
     encoder: Mixture | Vocabulary
     machine: Machine
 
-    def judge(self, images: Rows, rows: np.ndarray | None = None) -> Judged:
+    def _encoded(
+        self, images: Rows, rows: np.ndarray | None
+    ) -> Iterator[tuple[np.ndarray, Judged]]:
         rows = np.arange(len(images)) if rows is None else rows
         landmarks = self.machine.landmarks.astype(np.float32)
-        parts = []
         for start in range(0, len(rows), CHUNK):
             batch = images[rows[start : start + CHUNK]]
             if isinstance(self.encoder, Mixture):
-                kernels = channels.kernels(
-                    self.encoder, channels.encode(self.encoder, batch), landmarks
-                )
+                encoded = channels.encode(self.encoder, batch)
+                kernels = channels.kernels(self.encoder, encoded, landmarks)
             else:
                 encoded = self.encoder.encode(_regions(batch, self.settings), self.settings.pooling)
                 kernels = svm.intersection(encoded, landmarks)[None]
             kernel = np.tensordot(self.machine.weights, kernels, 1)
-            parts.append(Judged.of(self.machine.scores(kernel), kernel, batch))
-        return batching.concatenate(parts)
+            yield encoded, Judged.of(self.machine.scores(kernel), kernel, batch)
+
+    def judge(self, images: Rows, rows: np.ndarray | None = None) -> Judged:
+        return batching.concatenate([judged for _, judged in self._encoded(images, rows)])
+
+    def describe(self, images: Rows, rows: np.ndarray | None = None) -> Described:
+        """With embeddings whose products are roughly the model's own kernel."""
+        encoded, judged = batching.concatenate([*self._encoded(images, rows)])
+        if isinstance(self.encoder, Mixture):
+            embeddings = channels.weighted(self.encoder, encoded, self.machine.weights)
+        else:
+            embeddings = np.sqrt(encoded)
+        return Described(embeddings.astype(np.float32), self.machine.probabilities(judged.scores))
 
     def probabilities(self, images: Rows, rows: np.ndarray | None = None) -> np.ndarray:
         return self.machine.probabilities(self.judge(images, rows).scores)

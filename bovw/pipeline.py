@@ -13,7 +13,8 @@ from ml_collections import ConfigDict
 from bovw import model
 from bovw.classifier import read_model, read_review
 from bovw.study import claims
-from cascade3wd_core import batching, metrics, promise, review
+from cascade3wd_core import batching, cleaning, metrics, promise, review
+from cascade3wd_core.cleaning import Doubts
 from cascade3wd_core.data import record, splits
 from cascade3wd_core.data.dataset import Dataset, Splitting, load_for_training
 from cascade3wd_core.data.listing import Listing
@@ -30,6 +31,12 @@ from cascade3wd_core.strangers import Limits
 CODE = ("bovw", "cascade3wd_core")
 HELD_OUT = "held_out.npz"
 EVIDENCE = "probabilities/evidence.npz"
+
+
+def adapted(config: ConfigDict, listing: Listing) -> ConfigDict:
+    if listing.classes:
+        raise UserError("bovw cannot read names. Leave out --classes, or use --config=cascade.")
+    return config
 
 
 def prepare(config: ConfigDict, listing: Listing, cache: Cache) -> Dataset:
@@ -209,6 +216,35 @@ def evaluate(run: Run, config: ConfigDict, dataset: Dataset | None) -> Results:
         trials=claims.each_run(errors, words),
         remarks=[remark, *remarks],
     )
+
+
+def answers(run: Run) -> np.ndarray:
+    stored = files.read_arrays(run.finished("probabilities") / "test.npz")
+    return stored["probabilities"].argmax(axis=1)
+
+
+def doubts(run: Run, dataset: Dataset) -> Doubts:
+    """Training photos are left out one by one if all are landmarks, and else in folds."""
+    rows, folder, found = dataset.rows(TRAIN), run.finished("model"), []
+    held_out = files.read_arrays(folder / HELD_OUT) if (folder / HELD_OUT).exists() else {}
+    if len(held_out.get("places", ())) == len(rows):
+        judged = np.concatenate([dataset.rows(VALIDATION), rows[held_out["places"]]])
+        found.append(Doubts.of(dataset, judged, held_out["probabilities"], held_out["familiarity"]))
+    else:
+        fitted, images = read_model(run), dataset.pixels.arrays[0]
+        key = files.fingerprint("doubts", run.inputs_of("model"), code.of(*CODE))
+        found.append(
+            cleaning.cross_fitted(
+                dataset, lambda some: fitted.describe(images, some)[0], run.cache, key
+            )
+        )
+        if len(judged := dataset.rows(VALIDATION)):
+            found.append(Doubts.of(dataset, judged, fitted.probabilities(images, judged)))
+    test = files.read_arrays(run.finished("probabilities") / "test.npz")
+    found.append(
+        Doubts.of(dataset, dataset.rows(TEST), test["probabilities"], test.get("familiarity"))
+    )
+    return batching.concatenate(found)
 
 
 def export(run: Run, folder: Path) -> None:

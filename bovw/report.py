@@ -1,5 +1,6 @@
 """The bag of visual words' own sections of the report."""
 
+import time
 from pathlib import Path
 
 import numpy as np
@@ -7,8 +8,9 @@ from matplotlib.patches import Rectangle
 
 from bovw.classifier import read_model
 from bovw.features import regions
+from cascade3wd_core.cleaning import Doubts
 from cascade3wd_core.data.dataset import Dataset
-from cascade3wd_core.data.splits import UNUSED
+from cascade3wd_core.data.splits import TEST, UNUSED
 from cascade3wd_core.report import charts, page, sections
 from cascade3wd_core.report.parts import Section
 from cascade3wd_core.results import Results
@@ -29,10 +31,17 @@ FIGURES = {
 }
 
 
-def report(run: Run, dataset: Dataset, results: Results, folder: Path) -> None:
+def report(run: Run, dataset: Dataset, results: Results, doubts: Doubts, folder: Path) -> None:
     own = [_study(results)] if "curves" in results.tables else []
     own.append(_blend(run) if run.config.encoding == "fisher" else _keypoints(run, dataset))
-    page.write(run, results, [*own, *sections.shared(dataset, results)], folder)
+    shared = sections.shared(dataset, results, doubts, _speed(run, dataset))
+    page.write(run, results, [*shared, *own], folder)
+
+
+def _speed(run: Run, dataset: Dataset) -> float:
+    model, rows, start = read_model(run), dataset.rows(TEST)[:32], time.perf_counter()
+    model.judge(dataset.pixels.arrays[0], rows)
+    return len(rows) / (time.perf_counter() - start)
 
 
 def _study(results: Results) -> Section:

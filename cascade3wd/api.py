@@ -14,9 +14,11 @@ from cascade3wd.stages.cascade import Cascade
 from cascade3wd.stages.decisions import Decisions
 from cascade3wd.stages.observations import Observations
 from cascade3wd_core import jobs, outputs, runtime
-from cascade3wd_core.data import record, sources
+from cascade3wd_core.data import merging, record, sources
 from cascade3wd_core.data.decode import Photo
+from cascade3wd_core.data.listing import Listing
 from cascade3wd_core.errors import UserError
+from cascade3wd_core.source import Source
 from cascade3wd_core.store.cache import DEFAULT_FOLDER, Cache
 from cascade3wd_core.store.run import Run
 
@@ -24,7 +26,7 @@ Place = str | os.PathLike[str]
 
 
 def train(
-    photos: Place | Sequence[Photo] | np.ndarray,
+    photos: Place | Sequence[Photo] | np.ndarray | None = None,
     labels: Sequence[Any] | np.ndarray | None = None,
     *,
     workdir: Place,
@@ -32,6 +34,7 @@ def train(
     settings: Mapping[str, Any] | None = None,
     splits: Sequence[str] | None = None,
     products: Sequence[Any] | None = None,
+    classes: Sequence[str] | None = None,
     reuse: Place | None = None,
     cache_dir: Place = DEFAULT_FOLDER,
 ) -> Cascade:
@@ -46,7 +49,8 @@ def train(
         settings: Values to change in it, such as `{"base.train.epochs": 3}`.
         splits: Each photo's split: train, validation or test. Missing splits are made.
         products: Each photo's product, whose photos then stay in one split.
-        reuse: Another run folder, whose matching steps are taken over.
+        classes: Names of classes that need no photos. With these, `photos` may be left out.
+        reuse: Another run folder, whose matching steps are taken over, or go on if data grew.
         cache_dir: Where to keep what can be rebuilt.
     """
     outputs.require_local(workdir, reuse, cache_dir)
@@ -59,15 +63,23 @@ def train(
     checked = presets.for_training(schema.complete(loaded), settings or {}, run)
     runtime.configure(cache.folder, deterministic=checked.deterministic)
 
-    if not isinstance(photos, str | os.PathLike):
-        listing = sources.list_in_memory(photos, labels, splits, products)
-        jobs.train(presets.method_of(checked), run, checked, lambda _: listing)
-    elif labels is splits is products is None:
-        jobs.train(presets.method_of(checked), run, checked, jobs.Source(os.fspath(photos)).listing)
-    else:
+    if isinstance(classes, str | os.PathLike) or photos is classes is None:
+        raise UserError("Give `photos`, or a list of names as `classes`, or both.")
+    if isinstance(photos, str | os.PathLike) and not labels is splits is products is None:
         raise UserError(
             f"{photos} has its own labels, splits and products. Or pass a list of photos."
         )
+
+    def listing(known: list[str]) -> Listing:
+        if isinstance(photos, str | os.PathLike):
+            listed = Source(os.fspath(photos)).listing(known)
+        elif photos is None:
+            listed = merging.merged([])
+        else:
+            listed = sources.list_in_memory(photos, labels, splits, products)
+        return listed if classes is None else merging.with_classes(listed, classes, "`classes`")
+
+    jobs.train(presets.method_of(checked), run, checked, listing)
     return Cascade(run)
 
 

@@ -2,8 +2,10 @@
 
 cascade3wd                                                    the demo
 cascade3wd --config=cascade --data=SOURCE --workdir=DIR       [--config.seed=1 ...]
+cascade3wd --config=cascade --classes=NAMES.txt --workdir=DIR [--data=SOURCE ...] [--reuse=DIR]
 cascade3wd --mode=evaluate --workdir=DIR [--data=SOURCE] [--output=DIR] [--refit]
 cascade3wd --mode=predict  --workdir=DIR --data=PATH --output=FILE.csv
+cascade3wd --mode=search   --workdir=DIR --data=CATALOGUE --query=PHOTOS|--text=WORDS --output=FILE
 cascade3wd --mode=export   --workdir=DIR --output=DIR
 cascade3wd --mode=compare  DIR DIR ... [--output=FILE.csv]
 cascade3wd --config=cascade --help                            that config's settings
@@ -29,9 +31,10 @@ from cascade3wd_core.store.run import Run
 TEMPLATES = ("path_from", "label_from", "product_from")
 # The flags that each mode needs, and those that it may also take.
 MODES = {
-    "train": ((), ("config", "data", "workdir", "reuse", *TEMPLATES)),
+    "train": ((), ("config", "data", "classes", "workdir", "reuse", *TEMPLATES)),
     "evaluate": (("workdir",), ("data", "output", "overwrite", "refit", *TEMPLATES)),
     "predict": (("workdir", "data", "output"), ("top_k", "overwrite", "path_from")),
+    "search": (("workdir", "data", "output"), ("query", "text", "top_k", "overwrite", "path_from")),
     "export": (("workdir", "output"), ("overwrite",)),
     "compare": ((), ("output", "overwrite")),
 }
@@ -51,9 +54,15 @@ flags.DEFINE_string(
     f"A preset ({', '.join(presets.PRESETS)}) or a Python file with get_config(). "
     "Change one setting with --config.NAME=VALUE.",
 )
-flags.DEFINE_string(
-    "data", None, "A folder, a manifest or tfds:NAME. Training defaults to the bundled sample."
+flags.DEFINE_multi_string(
+    "data",
+    None,
+    "A folder, a manifest or tfds:NAME. If repeated, later labels win. Training defaults to the "
+    "bundled sample.",
 )
+flags.DEFINE_string("classes", None, "A file with a class on each line. They need no photos.")
+flags.DEFINE_string("query", None, "The photo, folder or manifest to search by.")
+flags.DEFINE_string("text", None, "The words to search by.")
 flags.DEFINE_string("path_from", None, "A photo's path from a manifest's columns: images/{id}.jpg")
 flags.DEFINE_string("label_from", None, "Its label from columns or folders: {type} or {folder1}")
 flags.DEFINE_string(
@@ -64,8 +73,10 @@ flags.DEFINE_string("output", None, "The file or folder to write.")
 flags.DEFINE_bool("overwrite", False, "Lets the job replace an existing output.")
 flags.DEFINE_bool("refit", False, "Fit thresholds on --data, into the new run folder --output.")
 flags.DEFINE_list("plugins", [], "Python files or modules that register parts of your own.")
-flags.DEFINE_string("reuse", None, "Another run folder, whose matching steps are taken over.")
-flags.DEFINE_integer("top_k", 5, "Labels to give for each image.", lower_bound=1)
+flags.DEFINE_string("reuse", None, "Another run folder, whose steps are taken over or go on.")
+flags.DEFINE_integer(
+    "top_k", 5, "Labels to give for each image, or hits for each query.", lower_bound=1
+)
 flags.DEFINE_string("cache_dir", str(cache.DEFAULT_FOLDER), "Where to keep what can be rebuilt.")
 flags.DEFINE_float("cache_gb", cache.DEFAULT_GIGABYTES, "The cache's size limit.", lower_bound=0)
 flags.DEFINE_float("checkpoint_seconds", 120, "Time between checkpoints.", lower_bound=0)
@@ -106,9 +117,13 @@ def launch(arguments: list[str], overrides: dict[str, str]) -> None:
 
     from cascade3wd_core import jobs
     from cascade3wd_core.data.listing import Templates
+    from cascade3wd_core.searching import search
+    from cascade3wd_core.source import Source
 
     method = presets.method_of(config)
-    source = jobs.Source(FLAGS.data, Templates(*(FLAGS[name].value or "" for name in TEMPLATES)))
+    data, *more = FLAGS.data or [None]
+    templates = Templates(*(FLAGS[name].value or "" for name in TEMPLATES))
+    source = Source(data, templates, more, FLAGS.classes)
     match FLAGS.mode, output:
         case "train", _:
             jobs.train(method, run, config, source.listing)
@@ -118,6 +133,10 @@ def launch(arguments: list[str], overrides: dict[str, str]) -> None:
             jobs.evaluate(method, run, config, source, output, FLAGS.overwrite)
         case "predict", Path():
             jobs.predict(method, run, source, output, FLAGS.top_k, FLAGS.overwrite)
+        case "search", Path():
+            search(
+                method, run, source, FLAGS.query, FLAGS.text, output, FLAGS.top_k, FLAGS.overwrite
+            )
         case "export", Path():
             jobs.export(method, run, output, FLAGS.overwrite)
 
@@ -141,18 +160,30 @@ def check_flags(arguments: list[str], overrides: dict[str, str]) -> None:
     mode = f"--mode={FLAGS.mode}"
     needed, optional = MODES[FLAGS.mode]
     for name in dict.fromkeys(name for lists in MODES.values() for name in sum(lists, ())):
-        if (name in needed or FLAGS[name].present) and FLAGS[name].value in (None, ""):
+        value = FLAGS[name].value
+        empty = value in (None, "") or (isinstance(value, list) and "" in value)
+        if (name in needed or FLAGS[name].present) and empty:
             raise UserError(f"{mode} needs a value for --{name}.")
         if FLAGS[name].present and name not in needed + optional:
             raise UserError(f"{mode} does not take --{name}. Leave it out, or see --help.")
     for name, companion in COMPANIONS:
         if FLAGS[name].value != FLAGS[name].default and not FLAGS[companion].value:
             raise UserError(f"--{name} has no effect without --{companion}. Give both, or neither.")
+    if FLAGS.mode == "search" and bool(FLAGS.query) == bool((FLAGS.text or "").strip()):
+        raise UserError("--mode=search needs one of --query=PHOTOS and --text=WORDS.")
     if FLAGS.refit and FLAGS.overwrite:
         raise UserError("--refit makes a run folder, and --overwrite never replaces one.")
     if FLAGS.refit and (FLAGS.distributed or FLAGS.coordinator):
         raise UserError("--refit runs on one host. Start it without the flags for many.")
-    places = (FLAGS.data, FLAGS.workdir, FLAGS.output, FLAGS.reuse, FLAGS.cache_dir)
+    places = (
+        *(FLAGS.data or ()),
+        FLAGS.query,
+        FLAGS.classes,
+        FLAGS.workdir,
+        FLAGS.output,
+        FLAGS.reuse,
+        FLAGS.cache_dir,
+    )
     outputs.require_local(*places, *arguments)
     if arguments and FLAGS.mode != "compare":
         raise UserError(f"Did not expect '{arguments[0]}'. Flags look like --data={arguments[0]}.")

@@ -16,6 +16,7 @@ Scopes = Int[Array | np.ndarray, "heads classes"]
 
 PARTS = 6  # Each member of the committee sees three of these parts of the embedding.
 NEIGHBOURS = 10  # A kernel head's committee.
+NAME_SHARPNESS = 10.0  # From scores by name to about SigLIP's own logits.
 KNEE = 0.1  # Below about this score, a class's odds fall exponentially.
 
 
@@ -63,6 +64,11 @@ def directions(embeddings: Any, centre: Any) -> Any:
     return offsets / ((offsets**2).sum(axis=-1, keepdims=True) + 1e-12) ** 0.5
 
 
+def guess(embeddings: Any, names: Any) -> Any:
+    """Each class's score by its name alone."""
+    return 0 if names is None else directions(embeddings, 0) @ names.T
+
+
 @jax.jit
 def evidence(scores: Float[Array, "images classes"]) -> Array:
     """Logits up to a factor, from scores that are roughly probabilities but may be negative."""
@@ -78,8 +84,21 @@ class KernelHead(NamedTuple):
     labels: Int[np.ndarray, " anchors"]
     coefficients: Float[np.ndarray, "anchors classes"]
     sharpness: Any
+    names: Any = None  # See `naming.embed`. The regression then learns only what they get wrong.
+
+    def photos_of_named_classes(self) -> list[int] | None:
+        if self.names is None:
+            return None
+        return np.bincount(self.labels, minlength=len(self.names)).tolist()
 
     def __call__(self, embeddings: Float[Array, "images width"], scopes: Scopes) -> Readout:
+        if not len(self.labels):
+            logits = jnp.repeat(
+                NAME_SHARPNESS * self.compare(embeddings)[0][:, None], len(scopes), 1
+            )
+            return Readout(
+                softmax_within(logits, scopes), logits[:, 0, 0] * 0, None, logits, embeddings
+            )
         readout = self.read(*self.compare(embeddings), scopes)
         # Directions alone would miss a photo that lies far beyond a class.
         beyond = jnp.linalg.norm(embeddings - self.centre, axis=-1) / self.reach
@@ -91,13 +110,16 @@ class KernelHead(NamedTuple):
         # The coefficients are large and cancel, which a GPU's usual precision does not survive.
         with jax.default_matmul_precision("highest"):
             cosines = jnp.inner(directions(embeddings, self.centre), self.anchors)
-            return jnp.exp(cosines - 1) @ self.coefficients, cosines
+            return jnp.exp(cosines - 1) @ self.coefficients + guess(embeddings, self.names), cosines
 
     @jax.jit
     def read(self, scores: Array, cosines: Array, scopes: Scopes) -> Readout:
         """Its dissent is the share of the nearest anchors that are not of the top class."""
         logits = jnp.repeat(self.sharpness * evidence(scores)[:, None], len(scopes), axis=1)
         nearest = jax.lax.top_k(cosines, min(NEIGHBOURS, len(self.labels)))[1]
-        against = jnp.mean(self.labels[nearest] != scores.argmax(axis=1)[:, None], axis=1)
-        familiarity = strangers.familiarity(scores, cosines)
+        top = scores.argmax(axis=1)
+        against = jnp.mean(self.labels[nearest] != top[:, None], axis=1)
+        # No photo has shown that a class which is known by its name alone is recognised rightly.
+        has_photos = jnp.zeros(scores.shape[1], bool).at[self.labels].set(True)
+        familiarity = has_photos[top] * strangers.familiarity(scores, cosines)
         return Readout(softmax_within(logits, scopes), against, familiarity, logits)

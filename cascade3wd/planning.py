@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from cascade3wd.pooling import ALWAYS, NEVER, Pooling
 
 CANDIDATES = 4096  # Combinations of thresholds that are tried for each choice of stages.
 WORTHWHILE = 1 / 6  # The share of the full cost that the whole tolerance must save, pro rata.
+HALF_TRUST = 5  # The photos of a class at which stages without its name count by half.
 CAUTION = 20  # Few photos show few disagreements, so doubt counts as much as this many do.
 
 
@@ -47,6 +48,7 @@ class Planner:
     groups: Groups
     costs: Sequence[float]  # Of each stage.
     limits: Sequence[float]  # The familiarity below which each stage passes a photo on.
+    photos: np.ndarray | None = None  # Of each class, if the last stage knows their names too.
 
     def links(self, budget: float, tolerance: float) -> list[Pooling]:
         """The gates that best trade regret for cost, giving up no more than `tolerance`.
@@ -54,8 +56,11 @@ class Planner:
         `budget` is the largest share of the photos that may leave the first stage. The regret that
         it makes unavoidable is not counted.
         """
-        limits = [*self.limits]
-        if (first := self.verdicts[0].familiarity) is not None:  # Strangers get half of it at most.
+        # Only the last stage can recognise a class without photos, so it must see every photo.
+        blind = self.photos is not None and not self.photos.all()
+        limits = [np.inf if blind else limit for limit in self.limits]
+        if (first := self.verdicts[0].familiarity) is not None and budget < 1:
+            # Strangers get half of the budget at most.
             limits[0] = min(limits[0], np.quantile(first, budget / 2)) if budget else -np.inf
         plans = [self._plans(path, limits, budget) for path in self._paths]
         allowed = min(each.regret.min() for each in plans) + tolerance
@@ -104,7 +109,11 @@ class Planner:
         before = np.asarray(self.verdicts[0].probabilities)
         for junction, skips in enumerate(skipped):
             opinions = opinions_of(before, self.verdicts, junction, self.groups)
-            link = self.kind.pooled(opinions, self.labels, self.groups)._replace(skips=skips)
+            trust: Any = 1.0
+            if self.photos is not None and junction == len(skipped) - 1:
+                trust = np.float32(self.photos / (self.photos + HALF_TRUST))
+            link = self.kind.pooled(opinions, self.labels, self.groups, trust=trust)
+            link = link._replace(skips=skips)
             after = np.asarray(link.merge(opinions))
             yield link, before, after
             before = after

@@ -22,12 +22,13 @@ def _log(probabilities: Probabilities) -> Array:
 
 
 @jax.jit
-def _evidence(opinions: Opinions, groups: Groups) -> Float[Array, "images classes 3"]:
+def _evidence(opinions: Opinions, groups: Groups, trust: Any) -> Float[Array, "images classes 3"]:
     """The log-probabilities of the answer so far, the all-class head, and the group head in it."""
     inside = gate.in_top_group(opinions.base, groups)
     mass = jnp.sum(opinions.overall * inside, axis=-1, keepdims=True)
     refined = jnp.where(inside, mass * opinions.group, opinions.overall)
-    return _log(jnp.stack([opinions.base, opinions.overall, refined], axis=-1))
+    so_far = trust * _log(opinions.base) + (1 - trust) * _log(opinions.overall)
+    return jnp.stack([so_far, _log(opinions.overall), _log(refined)], axis=-1)
 
 
 @jax.jit
@@ -36,8 +37,8 @@ def _sharpen(base: Probabilities, sharpness: Scalar) -> Array:
 
 
 @jax.jit
-def _pool(opinions: Opinions, groups: Groups, weights: Array, skips: Array) -> Array:
-    pooled = jax.nn.softmax(jnp.sum(_evidence(opinions, groups) * weights, axis=-1))
+def _pool(opinions: Opinions, groups: Groups, weights: Array, trust: Any, skips: Array) -> Array:
+    pooled = jax.nn.softmax(jnp.sum(_evidence(opinions, groups, trust) * weights, axis=-1))
     return jnp.where(skips, opinions.base, pooled)
 
 
@@ -62,6 +63,9 @@ class Pooling(NamedTuple):
     threshold: Scalar
     limit: Any = -np.inf  # An image that is less familiar than this goes on too.
     skips: Any = False  # Whether the next stage is left out, having not earned its cost.
+    trust: Any = (
+        1.0  # For each class: how far the answer so far counts, rather than the next stage's.
+    )
 
     def priority(self, base: Probabilities, said: Said) -> Float[Array, " images"]:
         raise NotImplementedError
@@ -81,7 +85,7 @@ class Pooling(NamedTuple):
         return _sharpen(base, self.sharpness)
 
     def merge(self, opinions: Opinions) -> Probabilities:
-        return _pool(opinions, self.groups, self.weights, self.skips)
+        return _pool(opinions, self.groups, self.weights, self.trust, self.skips)
 
     @classmethod
     def pooled(
@@ -90,15 +94,18 @@ class Pooling(NamedTuple):
         labels: np.ndarray,
         groups: Groups,
         rows: Rows | slice = slice(None),
+        trust: Any = 1.0,
     ) -> Self:
         """Calibrated on these images, and deferring none."""
-        evidence, truth = np.asarray(_evidence(opinions, groups), float)[rows], labels[rows]
+        evidence, truth = np.asarray(_evidence(opinions, groups, trust), float)[rows], labels[rows]
+        so_far = np.asarray(_log(opinions.base), float)[rows, :, None]
         return cls(
             groups,
-            sharpness=np.float32(fit_softmax_weights(evidence[..., :1], truth, np.ones(1))[0]),
+            sharpness=np.float32(fit_softmax_weights(so_far, truth, np.ones(1))[0]),
             weights=np.float32(fit_softmax_weights(evidence, truth, np.array([0.5, 0.4, 0.2]))),
             rule=np.zeros(1),
             threshold=np.float32(NEVER),
+            trust=trust,
         )
 
     @classmethod

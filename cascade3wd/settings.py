@@ -52,6 +52,7 @@ _NETWORK = {
         "where nothing is trained. 0 has no such head.",
         between(0, 20_000),
     ),
+    "names": Setting(False, "For SigLIP's kernel head: know rare classes by their names too."),
 }
 _DESCENT = {
     "optimiser": Setting("adamw", "Or a registered one."),
@@ -232,7 +233,7 @@ def _switched_off(config: ConfigDict) -> Reasons:
         if config[place].trained_blocks == 0:
             yield [f"{training}.backbone_rate"], f"while {place}.trained_blocks=0"
         if not config[place].anchors:
-            yield [f"{training}.fewest_photos"], f"while {place}.anchors=0"
+            yield [f"{training}.fewest_photos", f"{place}.names"], f"while {place}.anchors=0"
         if is_solved(config, stage):
             solved = f"while a kernel head answers, so unless {training}.epochs is above 0"
             yield under(training, _DESCENT).keys() - {f"{training}.epochs"}, solved

@@ -11,8 +11,12 @@ from PIL import Image
 from cascade3wd_core import strangers
 from cascade3wd_core.data import decode, prefetch
 from cascade3wd_core.data.decode import Photo, Size
+from cascade3wd_core.data.pixels import Pixels
+from cascade3wd_core.errors import UserError
 from cascade3wd_core.progress import log
 from cascade3wd_core.review import Review
+from cascade3wd_core.search import Described, Index
+from cascade3wd_core.store.cache import Cache
 
 CHUNK = 512  # Images in flight. Enough that the deferred ones fill the experts' batches.
 
@@ -34,6 +38,17 @@ class Prediction(NamedTuple):
     reason: str | None = None  # For review: "doubtful", "unfamiliar" or "uncertified".
 
 
+def batches(photos: Any, size: Size) -> Iterator[np.ndarray]:
+    """One or many photos, decoded ahead of their use. There must be some, and all readable."""
+    chunks = prefetch.chunks(each_photo(photos), CHUNK)
+    empty = True
+    for batch in prefetch.ahead(decode.batch(some, size) for some in chunks):
+        empty = False
+        yield batch
+    if empty:
+        raise UserError("There are no photos to read.")
+
+
 def each_photo(photos: Any) -> Iterable[Photo]:
     """Tells one photo from several."""
     single = isinstance(photos, str | os.PathLike | bytes | Image.Image) or (
@@ -46,10 +61,49 @@ class Classifier(abc.ABC):
     classes: list[str]
     sizes: Sequence[Size]
     review: Review | None  # None if every photo is answered.
+    cache: Cache
 
     @abc.abstractmethod
     def classify(self, pixels: Sequence[np.ndarray]) -> Answers:
         """Answers for decoded images, given as one uint8 batch for each of `sizes`."""
+
+    @property
+    @abc.abstractmethod
+    def fingerprint(self) -> str:
+        """A digest of all that `describe` depends on."""
+
+    @property
+    @abc.abstractmethod
+    def embedding_width(self) -> int: ...
+
+    @abc.abstractmethod
+    def describe(self, photos: Photo | Iterable[Photo]) -> Described:
+        """What search goes by. A photo that cannot be read is an error."""
+
+    @abc.abstractmethod
+    def describe_rows(self, pixels: Pixels, rows: np.ndarray, cache: Cache) -> Described:
+        """The same for some rows of a source."""
+
+    def embed_text(self, texts: Sequence[str]) -> np.ndarray:
+        raise UserError(
+            "This model has no text tower. Search by photo, or train the preset cascade."
+        )
+
+    def index(self, catalogue: str | os.PathLike[str] | Iterable[Photo]) -> Index:
+        """Makes a catalogue searchable. The cache keeps each photo's embedding for the next time.
+
+        Args:
+            catalogue: Anything that `--data` takes, or a list of photos.
+        """
+        from cascade3wd_core.data import sources  # Predicting needs none of its readers.
+
+        if isinstance(catalogue, str | os.PathLike):
+            listing = sources.list_source(os.fspath(catalogue), labelled=False)
+        elif photos := [*catalogue]:
+            listing = sources.list_in_memory(photos, [""] * len(photos))
+        else:
+            raise UserError("The catalogue has no photos.")
+        return Index.of(self, listing, self.cache)
 
     def predict(self, photos: Photo | Iterable[Photo], top_k: int = 5) -> list[Prediction]:
         """One prediction for each photo: a path, a file's bytes, a PIL image or a uint8 array."""

@@ -1,10 +1,12 @@
 """Writing predictions as CSV or JSON Lines."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from cascade3wd_core import outputs
 from cascade3wd_core.classifier import Prediction
+from cascade3wd_core.data.decode import Photo
 from cascade3wd_core.errors import UserError
 from cascade3wd_core.store import files
 from cascade3wd_core.tables import Row, write_csv
@@ -18,16 +20,25 @@ def check_destination(path: Path, overwrite: bool) -> None:
     outputs.require_free([path], overwrite)
 
 
-def write(path: Path, predictions: Iterable[Prediction], top_k: int) -> None:
+def write(
+    path: Path, predictions: Iterable[Prediction], photos: Iterable[Photo], top_k: int
+) -> None:
+    """Each row also leads from the file's own folder to its photo, so that it can be fed back."""
+    folder = path.resolve().parent
+    places = (
+        os.path.relpath(p.absolute(), folder) if isinstance(p, Path) else None for p in photos
+    )
+    located = zip(predictions, places, strict=True)
     if path.suffix.lower() == ".csv":
         ranks = range(2, top_k + 1)
         runners_up = [f"{column}_{rank}" for rank in ranks for column in ("label", "confidence")]
-        write_csv(path, [*COLUMNS, *runners_up, "reason"], map(_flat, predictions))
+        rows = (_flat(prediction) | {"file": place} for prediction, place in located)
+        write_csv(path, [*COLUMNS, *runners_up, "reason", "file"], rows)
         return
     with files.atomic(path) as file:
-        for prediction in predictions:
+        for prediction, place in located:
             top = [{"label": label, "confidence": value} for label, value in prediction.top]
-            print(files.to_json(prediction._asdict() | {"top": top}), file=file)
+            print(files.to_json(prediction._asdict() | {"top": top, "file": place}), file=file)
 
 
 def _flat(prediction: Prediction) -> Row:

@@ -15,9 +15,19 @@ from cascade3wd import backbones, cli, presets, registry
 from cascade3wd_core import settings
 from cascade3wd_core.data import sources
 from cascade3wd_core.errors import UserError
+from cascade3wd_core.tables import write_csv
 from scripts import settings_page
-from tests import tiny  # noqa: F401
-from tests.helpers import ROOT, read_csv, results, run, sample_photos, start, write_photos
+from tests import tiny, tiny_siglip  # noqa: F401
+from tests.helpers import (
+    CONFUSABLE,
+    ROOT,
+    read_csv,
+    results,
+    run,
+    sample_photos,
+    start,
+    write_photos,
+)
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?:as `(\S+)`:\n\n)?```(python|sh)\n(.*?)```", re.S)
@@ -47,10 +57,20 @@ def folder(tmp_path_factory):
     for name in ("a.jpg", "b.heic", "new_photos/a.jpg"):
         Image.fromarray(sample_photos("Coat", 1, 200)[0]).save(root / name)
 
+    write_photos(root / "unsorted", 12, start=110)
+    (root / "names.txt").write_text("\n".join(CONFUSABLE))
+    siglip = tiny_siglip.write(tmp_path_factory.mktemp("siglip"))
+
     def shrunk(*arguments):
         values = settings.flatten(checked(*arguments))
         ours = [n for n, v in values.items() if n.endswith("backbone") and v != "plain"]
         small = SMALL | dict.fromkeys(ours, "tiny")
+        if values.get("strong.names"):
+            small |= {
+                "strong.backbone": str(siglip),
+                "strong.weights": "hub",
+                "strong.size": (0, 0),
+            }
         return settings.nest({name: small.get(name, value) for name, value in values.items()})
 
     with pytest.MonkeyPatch.context() as patch:
@@ -59,6 +79,7 @@ def folder(tmp_path_factory):
         patch.setattr(sources, "SAMPLE", root / "photos")
         run("--config=cascade_small", "--data=photos", "--workdir=runs/shop")
         run("--mode=export", "--workdir=runs/shop", "--output=shop_model")
+        run("--config=cascade", "--classes=names.txt", "--workdir=runs/named")
         yield root
 
 
@@ -111,13 +132,23 @@ def follow(page, here):
                 if word == "--output=shop_model" or (word == "--workdir=runs/shop" and trains):
                     shutil.rmtree(word.partition("=")[2])
             run(*(m for w in words for m in (sorted(here.glob(w)) if "*" in w else [w])))
+            if "--output=checked.csv" in words:  # The page asks a person to correct it.
+                rows = [
+                    r | {"label": r["path"].split("/")[0]} for r in read_csv(here / "checked.csv")
+                ]
+                write_csv(here / "checked.csv", [*rows[0]], rows)
 
 
-@pytest.mark.parametrize("name", ["README.md", "usage.md", "api.md", "bovw.md", "cascade.md"])
+@pytest.mark.parametrize(
+    "name", ["README.md", "usage.md", "api.md", "bovw.md", "cascade.md", "catalogue.md"]
+)
 def test_a_page_can_be_followed(name, here):
     page, before = next(page for page in PAGES if page.name == name), set(here.rglob("*"))
     follow(page, here)
     assert set(here.rglob("*")) - before
+    if name == "README.md":
+        grown = read_csv(here / "runs/second/data/splits.csv")
+        assert len(grown) == 248 and results(here / "runs/second")["test"]["top1_error"] < 40
 
 
 def test_the_other_pages_name_commands_that_exist():

@@ -50,7 +50,16 @@ def kernels(
     mixture: Mixture, encoded: np.ndarray, others: np.ndarray
 ) -> Float[np.ndarray, "3 images others"]:
     """Each channel's kernel between two sets of encoded images."""
-    ends = np.cumsum([2 * mixture.means.size, dense.COLOUR_LEVELS**3])
-    pairs = zip(np.split(encoded, ends, axis=1), np.split(others, ends, axis=1), strict=True)
+    pairs = zip(_split(mixture, encoded), _split(mixture, others), strict=True)
     gradient, colour, shape = (a @ b.T for a, b in pairs)
     return np.stack([np.exp(gradient - 1), colour, np.exp(2 * (shape - 1))])
+
+
+def weighted(mixture: Mixture, encoded: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """So that a product of two images counts each channel by its weight."""
+    parts = zip(_split(mixture, encoded), np.sqrt(weights).tolist(), strict=True)
+    return np.hstack([part * weight for part, weight in parts])
+
+
+def _split(mixture: Mixture, encoded: np.ndarray) -> list[np.ndarray]:
+    return np.split(encoded, np.cumsum([2 * mixture.means.size, dense.COLOUR_LEVELS**3]), axis=1)

@@ -37,6 +37,15 @@ class Encoder(nn.Module):
         return Dense(self.features, name="head")(x)
 
 
+def has_tower(checkpoint: Checkpoint) -> bool:
+    return checkpoint.config().get("model_type") == "siglip"
+
+
+def width(checkpoint: Checkpoint) -> int:
+    tower = checkpoint.config().get("text_config", {})
+    return tower.get("projection_size") or tower.get("hidden_size", SigLIP.width)
+
+
 def text_tower(name: str) -> Callable[[Sequence[str]], np.ndarray]:
     """A function from texts to float32 embeddings [texts, width], not scaled to unit length.
 
@@ -45,18 +54,17 @@ def text_tower(name: str) -> Callable[[Sequence[str]], np.ndarray]:
     """
     short = name in BACKBONES or name in sources.USUAL_WEIGHTS
     checkpoint = None if short else sources.locate(name)
-    config = checkpoint.config() if checkpoint else {}
-    if not checkpoint or config.get("model_type") != "siglip":
+    if not checkpoint or not has_tower(checkpoint):
         raise UserError(
             f"{name} has no text tower that we can run. Pick a SigLIP or SigLIP 2 checkpoint, "
             "such as google/siglip2-base-patch16-224."
         )
-    tower = config.get("text_config", {})
+    tower = checkpoint.config().get("text_config", {})
     try:
         network = SigLIP(**SigLIP.fields_in(tower))
     except Unsupported as variant:
         raise UserError(f"The text tower of {name} has {variant}, which is unsupported.") from None
-    encoder = Encoder(network, tower.get("projection_size") or network.width)
+    encoder = Encoder(network, width(checkpoint))
     tokenise = tokeniser(checkpoint, tower.get("max_position_embeddings", 64))
 
     tensors = renamed(checkpoint.tensors(r"(?!text_model\.)|.*position_ids$"), ENCODER_RENAMES)

@@ -14,7 +14,7 @@ def get_config() -> ConfigDict:
     # On a small set, held-out answers for every training photo are worth more than fine-tuning.
     config.base.anchors = config.base.train.fewest_photos = ANCHORS
     config.experts.network.update(trained_blocks=0, anchors=ANCHORS)
-    add_stage(config, "strong", backbone=SIGLIP_2)
+    add_stage(config, "strong", backbone=SIGLIP_2, names=True)
     config.experts.share = config.strong.share = 0.15
     config.gate.update(budget=1.0, tolerance=0.004)
     return config

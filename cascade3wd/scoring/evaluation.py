@@ -8,6 +8,8 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from cascade3wd import chain, gate
+from cascade3wd.policies import PapersGate
+from cascade3wd.registry import POLICIES
 from cascade3wd.scoring import tables
 from cascade3wd.scoring.frontier import frontier
 from cascade3wd.scoring.scorer import Scorer
@@ -21,6 +23,7 @@ from cascade3wd_core import promise
 from cascade3wd_core.data import record
 from cascade3wd_core.data.dataset import Dataset
 from cascade3wd_core.data.splits import TEST
+from cascade3wd_core.errors import UserError
 from cascade3wd_core.results import Results
 from cascade3wd_core.store.run import Run
 from cascade3wd_core.tables import Row, Table
@@ -79,7 +82,12 @@ def _decisions(run: Run, config: ConfigDict) -> tuple[Decisions, Observations]:
     """The run's own, or new ones for other settings or edited code; and the tuning images."""
     # The cut stays the run's, since its groups have seen that part.
     evidence = Evidence.stored(run)
-    if (config.gate, config.review) == (run.config.gate, run.config.review):
+    same = (config.gate, config.review) == (run.config.gate, run.config.review)
+    if not (same or len(evidence.units)):
+        raise UserError(
+            f"{run.path} has no photos to fit other settings on. Add --data and --refit."
+        )
+    if same:
         stored = dataclasses.replace(Decisions.load(run, unedited=True), config=config)
         if config.gate.policy in stored.policies:
             return stored.with_every_policy(evidence.tuning), evidence.tuning
@@ -101,12 +109,14 @@ def _papers_tables(
 
     outcomes = {t: trials_at(t) for t in sorted({max(t, lowest) for t in settings.thresholds})}
     errors = {threshold: scorer.errors(outcome) for threshold, outcome in outcomes.items()}
-    return {
+    found = {
         "groups": tables.groups(classes, groups, test),
         "flips": tables.flips(classes, crl[0], test),
         "crl": tables.reliability(classes, crl[0], tuning),
         "thresholds": tables.thresholds(errors, settings.count),
-    }, outcomes
+    }
+    follows_paper = issubclass(POLICIES[scorer.config.gate.policy], PapersGate)
+    return {n: dataclasses.replace(t, shown=follows_paper) for n, t in found.items()}, outcomes
 
 
 def _departures(config: ConfigDict, groups: np.ndarray, variants: dict[str, Row]) -> Iterator[str]:

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from cascade3wd.stages import forecast
 from cascade3wd.stages.stage import read_groups
+from cascade3wd_core.cleaning import Doubts
 from cascade3wd_core.data.dataset import Dataset
 from cascade3wd_core.data.splits import TEST, TRAIN
 from cascade3wd_core.report import charts, page, sections
@@ -14,13 +16,13 @@ from cascade3wd_core.report.parts import Gallery, Section, thumbnail
 from cascade3wd_core.results import Results
 from cascade3wd_core.store import files
 from cascade3wd_core.store.run import Run
+from cascade3wd_core.tables import Table
 
 MAX_GROUPS = 12
 PHOTOS = 12
-PAPERS_TABLES = ("flips", "crl", "thresholds")
 
 
-def report(run: Run, dataset: Dataset, results: Results, folder: Path) -> None:
+def report(run: Run, dataset: Dataset, results: Results, doubts: Doubts, folder: Path) -> None:
     groups, tables = read_groups(run), results.tables
     own = [
         Section(
@@ -32,19 +34,34 @@ def report(run: Run, dataset: Dataset, results: Results, folder: Path) -> None:
         Section("Training", "", list(_training_charts(run))),
     ]
     if "groups" in tables:
+        contested = [row for row in tables["groups"].rows if row["base_error"] is not None]
         own += [
             Section(
                 "Groups",
                 "Classes that the base confuses on validation images.",
-                [tables["groups"], *_group_galleries(dataset, groups)],
+                [Table(tables["groups"].title, contested), *_group_galleries(dataset, groups)],
             ),
             Section(
                 "Repairs and breaks",
                 "Test photos whose label a later stage changed: base's label → final label.",
-                [*_flip_galleries(dataset, results), *map(tables.__getitem__, PAPERS_TABLES)],
+                [
+                    *_flip_galleries(dataset, results),
+                    _eventful(tables["flips"]),
+                    _eventful(tables["crl"]),
+                    tables["thresholds"],
+                ],
             ),
         ]
-    page.write(run, results, [*own, *sections.shared(dataset, results, groups)], folder)
+    cost = results.figures["variants"][results.figures["policy"]]["multiply_adds"]
+    speed = 1 / forecast.seconds_to_label(cost, dataset.pixels.sizes[0], run.config.precision)
+    page.write(
+        run, results, [*sections.shared(dataset, results, doubts, speed, groups), *own], folder
+    )
+
+
+def _eventful(table: Table) -> Table:
+    """Without the classes for which the gate changed nothing."""
+    return Table(table.title, [row for row in table.rows if row["repairs"] or row["breaks"]])
 
 
 def _training_charts(run: Run) -> Iterator[charts.Chart]:

@@ -1,5 +1,6 @@
 """A trained cascade, restored from a run folder or an export."""
 
+import functools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -9,17 +10,22 @@ import jax
 import numpy as np
 
 from cascade3wd.backbones import Outputs
+from cascade3wd.backbones.siglip import SigLIP
 from cascade3wd.heads import Readout
-from cascade3wd.settings import BASE, schema
+from cascade3wd.settings import BASE, network_of, schema
 from cascade3wd.stages.decisions import Decisions
 from cascade3wd.stages.model import Model
 from cascade3wd.stages.observations import checksums
 from cascade3wd.stages.stage import Single, Stage, judged_classes, read_groups, stages_of
+from cascade3wd.stages.texts import checkpoint_of, tower
 from cascade3wd_core import batching, runtime
-from cascade3wd_core.classifier import CHUNK, Answers, Classifier, each_photo
-from cascade3wd_core.data import decode, prefetch
+from cascade3wd_core.classifier import CHUNK, Answers, Classifier, batches, each_photo
+from cascade3wd_core.data import decode
 from cascade3wd_core.data.decode import Photo
+from cascade3wd_core.data.pixels import Pixels
 from cascade3wd_core.errors import UserError
+from cascade3wd_core.search import Described
+from cascade3wd_core.store.cache import Cache
 from cascade3wd_core.store.run import Run
 
 
@@ -35,6 +41,7 @@ class Cascade(Classifier):
     def __init__(self, run: Run) -> None:
         run.require_method("cascade3wd")
         self.classes, self.decisions = run.classes, Decisions.load(run)
+        self.cache, self.config = run.cache, run.config
         self.review = self.decisions.review
         self.stages = {stage.name: stage for stage in stages_of(run.config, read_groups(run))}
         self.models = load_models(run, [*self.stages.values()])
@@ -76,8 +83,40 @@ class Cascade(Classifier):
             photos: As for `predict`. One that cannot be read raises an error.
             stage: Its name. The default is the last stage that is one network.
         """
-        single = [name for name, stage in self.stages.items() if isinstance(stage, Single)]
-        return self._read(photos, stage or single[-1]).embeddings
+        return self._read(photos, stage or self._strongest).embeddings
+
+    @property
+    def _strongest(self) -> str:
+        return [name for name, stage in self.stages.items() if isinstance(stage, Single)][-1]
+
+    @property
+    def fingerprint(self) -> str:
+        return self._model(self._strongest).fingerprint
+
+    @property
+    def embedding_width(self) -> int:
+        return len(self._model(self._strongest).weights.top["params"]["head"]["kernel"])
+
+    def describe(self, photos: Photo | Iterable[Photo]) -> Described:
+        readout = self._read(photos, self._strongest)
+        return Described(readout.embeddings, readout.probabilities[:, 0])
+
+    def describe_rows(self, pixels: Pixels, rows: np.ndarray, cache: Cache) -> Described:
+        model = self._model(self._strongest)
+        features = model.cached_features(pixels, rows, cache, self._strongest)
+        readout = model.from_features(features.values, features.places(rows), whole=True)
+        return Described(readout.embeddings, readout.probabilities[:, 0])
+
+    def embed_text(self, texts: Sequence[str]) -> np.ndarray:
+        """In the space of `embed`, if that stage is a frozen SigLIP."""
+        return self._text_tower(texts)
+
+    @functools.cached_property
+    def _text_tower(self) -> Callable[[Sequence[str]], np.ndarray]:
+        model, network = self._model(self._strongest), network_of(self.config, self._strongest)
+        frozen = isinstance(model.spec.backbone, SigLIP) and not model.spec.trained_blocks
+        checkpoint = checkpoint_of(network, model.origin) if frozen else None
+        return tower(checkpoint, self.cache) if checkpoint else super().embed_text
 
     def logits(self, photos: Photo | Iterable[Photo], stage: str = BASE) -> np.ndarray:
         """A stage's logits [photos, classes], before any calibration. Arguments are `embed`'s."""
@@ -105,14 +144,11 @@ class Cascade(Classifier):
         return named[name]
 
     def _read(self, photos: Photo | Iterable[Photo], stage: str) -> Readout:
-        batches = (self.pixels(some, stage) for some in prefetch.chunks(each_photo(photos), CHUNK))
         model = self._model(stage)
-        parts = [
-            model.from_pixels(b, np.arange(len(b)), whole=True) for b in prefetch.ahead(batches)
-        ]
-        if not parts:
-            raise UserError("There are no photos to read.")
-        return batching.concatenate(parts)
+        pixels = batches(photos, model.spec.size)
+        return batching.concatenate(
+            [model.from_pixels(batch, np.arange(len(batch)), whole=True) for batch in pixels]
+        )
 
 
 restore = Cascade

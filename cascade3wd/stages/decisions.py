@@ -19,7 +19,7 @@ from cascade3wd.repair import FOLDS
 from cascade3wd.settings import networks
 from cascade3wd.stages.evidence import Evidence, numbered
 from cascade3wd.stages.observations import Observations
-from cascade3wd.stages.stage import read_costs, read_groups, stages_of
+from cascade3wd.stages.stage import read_costs, read_groups, read_photos, stages_of
 from cascade3wd_core import review
 from cascade3wd_core.errors import UserError
 from cascade3wd_core.review import Review, Sample
@@ -52,16 +52,16 @@ class Decisions:
     config: ConfigDict
     groups: np.ndarray
     costs: np.ndarray  # [stages, classes]; see `read_costs`.
+    photos: np.ndarray | None = None  # See `read_photos`.
     policies: dict[str, list[Any]] = dataclasses.field(default_factory=dict)  # One a junction.
     limits: list[Limits] = dataclasses.field(default_factory=list)  # One a stage, or none at all.
     review: Review | None = None
 
     @classmethod
     def unfitted(cls, run: Run, config: ConfigDict) -> "Decisions":
-        groups = read_groups(run)
-        return cls(
-            config, groups, np.array([read_costs(run, s) for s in stages_of(config, groups)])
-        )
+        stages = stages_of(config, groups := read_groups(run))
+        costs = np.array([read_costs(run, stage) for stage in stages])
+        return cls(config, groups, costs, read_photos(run, stages[-1]))
 
     def route(self, verdicts: Said, policy: str | None = None) -> Route:
         """Under the policy that `predict` follows, or another."""
@@ -107,7 +107,7 @@ class Decisions:
             lowest = gate.lowest_threshold(len(self.groups))
             return lambda budget, threshold: chain.fit(*problem, budget, max(threshold, lowest))
         costs = self.costs.mean(axis=1).tolist()
-        planner = Planner(*problem, costs, [limits.wary for limits in self.limits])
+        planner = Planner(*problem, costs, [limits.wary for limits in self.limits], self.photos)
         return lambda budget, _: planner.links(budget, self.config.gate.tolerance)
 
     def with_policies(self, names: list[str], tuning: Observations) -> "Decisions":
@@ -168,7 +168,10 @@ class Decisions:
     def _out_of_fold(self, tuning: Evidence) -> Iterator[Sample]:
         """Each typical image's answer from a policy that was fitted without its unit."""
         seen, units, _, is_typical = tuning
-        folds, unfitted = numbered(units) % FOLDS, Decisions(self.config, self.groups, self.costs)
+        folds, unfitted = (
+            numbered(units) % FOLDS,
+            Decisions(self.config, self.groups, self.costs, self.photos),
+        )
         for held in (folds == fold for fold in np.unique(folds) if folds.any()):
             others = unfitted.with_policies([self.config.gate.policy], seen.take(~held))
             yield others.sample(seen, units).take(held & is_typical)

@@ -24,7 +24,7 @@ def tuning_part(config: ConfigDict, units: np.ndarray) -> np.ndarray:
     Where half of them could not certify anything, all are used for tuning.
     """
     target, unit_of = config.review, numbered(units)
-    count = unit_of.max() + 1
+    count = unit_of.max(initial=-1) + 1
     if target.max_error >= 1 or count // 2 < review.fewest_answers(**target):
         return np.ones(len(units), bool)
     return (np.random.default_rng(config.split_seed).permutation(count) >= count // 2)[unit_of]

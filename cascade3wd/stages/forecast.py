@@ -1,5 +1,6 @@
 """What a training will download, and about how long it will take on this machine."""
 
+import functools
 import math
 import time
 from typing import NamedTuple
@@ -51,6 +52,12 @@ def announce(works: list[Work], listing: Listing, precision: str) -> None:
     log.info("From an empty cache, training takes about %s on this machine.", duration)
 
 
+def seconds_to_label(multiply_adds: float, size: tuple[int, int], precision: str) -> float:
+    """About what one photo takes, at a mean cost and with a first stage of this size."""
+    return (multiply_adds + PIXEL_COST * math.prod(size)) / _multiply_adds_a_second(precision)
+
+
+@functools.cache
 def _multiply_adds_a_second(precision: str) -> float:
     """Over all devices, in a transformer's typical product."""
     dtype = devices.dtype(precision)

@@ -179,6 +179,11 @@ class Model:
             [*machine, devices.has_fast_products(self.precision)],
         )
 
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        above = jax.tree.leaves((self.weights.top, self.scopes, self.kernel_head))
+        return files.fingerprint(self._trunk_key, self.solved, *map(np.asarray, above))
+
     def cached_features(
         self, pixels: Pixels, rows: np.ndarray, cache: Cache, stage: str
     ) -> Features:
@@ -210,9 +215,12 @@ class Model:
             "multiply_adds": self.multiply_adds,
             "has_kernel_head": self.kernel_head is not None,
             "solved": self.solved,
+            "photos_of_named_classes": self.kernel_head
+            and self.kernel_head.photos_of_named_classes(),
         }
         if self.kernel_head:
-            files.write_arrays(folder / KERNEL_HEAD, self.kernel_head._asdict())
+            arrays = {k: v for k, v in self.kernel_head._asdict().items() if v is not None}
+            files.write_arrays(folder / KERNEL_HEAD, arrays)
         files.write_json(folder / "network.json", description)
         if plain:
             flat = traverse_util.flatten_dict(self.weights._asdict(), sep="/")

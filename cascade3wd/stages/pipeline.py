@@ -2,34 +2,38 @@
 
 import dataclasses
 import functools
+import math
 from pathlib import Path
 
 import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from cascade3wd import backbones, grouping, keys, selection
+from cascade3wd import backbones, grouping, keys, naming, selection
 from cascade3wd.backbones import Spec, Variables
 from cascade3wd.heads import Readout
 from cascade3wd.settings import BASE, EXPERTS, is_solved, network_of, networks
-from cascade3wd.stages.conclusion import conclude
+from cascade3wd.stages import regrowth, texts
+from cascade3wd.stages.conclusion import conclude, conclude_without_evidence
 from cascade3wd.stages.evidence import tuning_part
 from cascade3wd.stages.model import Features, Model
 from cascade3wd.stages.preparation import source_of
 from cascade3wd.stages.stage import Member, Single, read_groups, stages_of
 from cascade3wd.training import loop, parts, sizing, solving
 from cascade3wd.training.step import Recipe, Task
-from cascade3wd_core import metrics
+from cascade3wd_core import growth, metrics
 from cascade3wd_core.data.dataset import Dataset
 from cascade3wd_core.data.splits import TRAIN, VALIDATION, stratified_sample
+from cascade3wd_core.growth import Earlier
+from cascade3wd_core.progress import log
 from cascade3wd_core.store import checkpoints, code, files
 from cascade3wd_core.store.run import Run
 
 # Less than all, so that --reuse still spares the networks' training after a gate is edited.
 TRAINING_CODE = (
     *("cascade3wd/training", "cascade3wd_core/data"),
-    *(f"cascade3wd/{name}.py" for name in ("devices", "heads", "keys")),
-    *(f"cascade3wd/stages/{name}.py" for name in ("model", "pipeline")),
+    *(f"cascade3wd/{name}.py" for name in ("devices", "heads", "keys", "naming")),
+    *(f"cascade3wd/stages/{name}.py" for name in ("model", "pipeline", "regrowth")),
     *(f"cascade3wd_core/{name}.py" for name in ("metrics", "ridge", "strangers")),
 )
 HELD_OUT = "held_out.npz"
@@ -55,8 +59,14 @@ class _Training:
         is_tuning = tuning_part(self.config, self.dataset.units(VALIDATION))
         return self.dataset.rows(VALIDATION)[is_tuning]
 
+    @functools.cached_property
+    def earlier(self) -> Earlier | None:
+        return growth.earlier(self.run, self.dataset)
+
     def run_steps(self) -> None:
         self.fit(BASE, Single.of(BASE, len(self.dataset.classes)).member, self.dataset.rows(TRAIN))
+        if VALIDATION not in self.dataset.splits:
+            return conclude_without_evidence(self.run)
         stages, stage_of = stages_of(self.config, self.group()), {BASE: BASE}
         for stage in stages[1:]:
             pool = self.select(stage.name)
@@ -100,6 +110,14 @@ class _Training:
     def base_probabilities(self, rows: np.ndarray) -> np.ndarray:
         return self.read(BASE, self.models[BASE], rows).probabilities[:, 0]
 
+    def confidence(self, rows: np.ndarray) -> np.ndarray:
+        chunks = np.array_split(rows, 1 + len(rows) // 8192)  # Classes may be many, too.
+        return np.concatenate([self.base_probabilities(chunk).max(axis=1) for chunk in chunks])
+
+    @functools.cached_property
+    def training_confidence(self) -> np.ndarray:
+        return self.confidence(self.dataset.rows(TRAIN))
+
     def group(self) -> np.ndarray:
         settings, rows = self.config.groups, self.tuning_rows
 
@@ -123,9 +141,21 @@ class _Training:
             return rows
 
         def build(folder: Path) -> None:
-            chunks = np.array_split(rows, 1 + len(rows) // 8192)  # Classes may be many, too.
-            confidence = np.concatenate([self.base_probabilities(c).max(axis=1) for c in chunks])
-            chosen = selection.choose(confidence, self.dataset.labels[rows], count, seed)
+            labels = self.dataset.labels[rows]
+            if self.earlier and (kept := regrowth.selected(self.earlier, name)) is not None:
+                # Choosing afresh would send thousands of old photos through the trunk.
+                new = np.flatnonzero(self.earlier.places < 0)
+                more = round(len(new) * count / len(rows)) + np.sum(
+                    self.earlier.classes[labels[new]] < 0
+                )
+                if len(new):
+                    kept[
+                        new[selection.choose(self.confidence(rows[new]), labels[new], more, seed)]
+                    ] = True
+                kept |= ~np.isin(labels, labels[kept])
+                chosen = np.flatnonzero(kept)
+            else:
+                chosen = selection.choose(self.training_confidence, labels, count, seed)
             files.write_arrays(folder / "selection.npz", {"places": chosen})
 
         name = "selection" if stage == EXPERTS else f"selection_{stage}"
@@ -145,12 +175,16 @@ class _Training:
             if not solved:
                 model = self.descend(stage, member, start, features, rows, folder)
             if anchors:
-                model = self.solve(model, features, rows, anchors, folder if solved else None)
+                names = self.names(stage, model) if solved else None
+                model = self.solve(
+                    model, features, rows, anchors, names, folder if solved else None
+                )
             model.save(folder)
 
         inputs = files.fingerprint(
             self.dataset.fingerprint(TRAIN, VALIDATION),
-            [config.seed, config.precision, config.deterministic, settings.to_dict(), anchors],
+            [config.seed, config.precision, config.deterministic, settings.to_dict()],
+            [anchors, network_of(config, stage).names],
             start.spec.to_json(),
             np.searchsorted(self.dataset.rows(TRAIN), rows),
             self.dataset.units(TRAIN) if anchors else None,
@@ -185,6 +219,11 @@ class _Training:
 
         key = np.asarray(jax.random.key_data(keys.stream(self.config.seed, member.folder)))
         steps, batch = (size(settings, len(rows)) for size in (sizing.steps, sizing.batch_size))
+        if self.earlier and (
+            warm := regrowth.resumed(self.earlier, self.config, stage, member.folder, start)
+        ):
+            log.info("The stage '%s' goes on from that of %s.", stage, self.earlier.run.path)
+            start, steps = warm, math.ceil(steps * regrowth.effort(self.earlier))
         variables, curves = loop.fine_tune(
             start.top,
             start.weights.top,
@@ -198,10 +237,30 @@ class _Training:
         files.write_arrays(folder / "curves.npz", curves._asdict())
         return start.with_top(variables)
 
+    def names(self, stage: str, model: Model) -> np.ndarray | None:
+        """The classes' names as a stage reads them, if it can and some class has few photos."""
+        network, classes = network_of(self.config, stage), self.dataset.classes
+        photos = np.bincount(self.dataset.labels[self.dataset.rows(TRAIN)], minlength=len(classes))
+        wanted = (
+            network.names and photos.min() < naming.FEW_PHOTOS and any(map(naming.words, classes))
+        )
+        checkpoint = texts.checkpoint_of(network, model.origin) if wanted else None
+        return (
+            naming.embed(classes, texts.tower(checkpoint, self.run.cache)) if checkpoint else None
+        )
+
     def solve(
-        self, model: Model, features: Features, rows: np.ndarray, anchors: int, folder: Path | None
+        self,
+        model: Model,
+        features: Features,
+        rows: np.ndarray,
+        anchors: int,
+        names: np.ndarray | None,
+        folder: Path | None,
     ) -> Model:
         """With a kernel head. One that is to answer has a `folder`, for its held-out answers."""
+        if names is not None and not len(rows):
+            return dataclasses.replace(model, kernel_head=solving.from_names(names), solved=True)
         labels, units = self.dataset.labels, self.dataset.kinship.units
         chosen = stratified_sample(
             labels[rows], max(anchors, len(self.dataset.classes)), self.config.seed
@@ -211,7 +270,9 @@ class _Training:
         embeddings = model.from_features(
             features.values, features.places(rows), whole=True
         ).embeddings
-        head, held_out = solving.solve(embeddings, labels[rows], units[rows], chosen, model.scopes)
+        head, held_out = solving.solve(
+            embeddings, labels[rows], units[rows], chosen, model.scopes, names
+        )
         if not folder:
             return dataclasses.replace(model, kernel_head=head)
         if len(chosen) == len(self.dataset.rows(TRAIN)):

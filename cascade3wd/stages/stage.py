@@ -123,3 +123,12 @@ def read_costs(run: Run, stage: Stage) -> np.ndarray:
         with files.reading(path := run.finished(member.folder) / "network.json"):
             costs += files.read_json(path)["multiply_adds"] * member.classes
     return costs
+
+
+def read_photos(run: Run, stage: Stage) -> np.ndarray | None:
+    """How many photos a stage has of each class, if it knows their names too."""
+    for member in stage.members:
+        description = files.read_json(run.finished(member.folder) / "network.json")
+        if counts := description.get("photos_of_named_classes"):
+            return np.array(counts)
+    return None

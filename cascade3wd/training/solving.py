@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cascade3wd import heads
+from cascade3wd import heads, naming
 from cascade3wd.heads import KernelHead, Readout
 from cascade3wd_core import batching, ridge
 from cascade3wd_core.batching import Rows
@@ -17,7 +17,12 @@ CHUNK = 4096
 
 
 def solve(
-    embeddings: Rows, labels: np.ndarray, units: np.ndarray, chosen: np.ndarray, scopes: np.ndarray
+    embeddings: Rows,
+    labels: np.ndarray,
+    units: np.ndarray,
+    chosen: np.ndarray,
+    scopes: np.ndarray,
+    names: np.ndarray | None = None,
 ) -> tuple[KernelHead, Readout]:
     """The head, and what it would say of each anchor had that one's unit been left out.
 
@@ -25,6 +30,7 @@ def solve(
     """
     one_hot, own = np.eye(scopes.shape[1], dtype=np.float32), labels[chosen]
     stored = embeddings[chosen].astype(np.float32)
+    names = None if names is None else naming.borne_out(names, heads.directions(stored, 0), own)
     centre = stored.mean(axis=0)
     anchors = heads.directions(stored, centre)
     cosines = anchors @ anchors.T
@@ -32,18 +38,28 @@ def solve(
     def others() -> Iterator[tuple[np.ndarray, np.ndarray]]:
         rest = np.setdiff1d(np.arange(len(labels)), chosen)
         for some in map(np.array, prefetch.chunks(rest, CHUNK)):
-            directions = heads.directions(embeddings[some].astype(np.float32), centre)
-            yield np.exp(directions @ anchors.T - 1), one_hot[labels[some]]
+            theirs = embeddings[some].astype(np.float32)
+            kernel = np.exp(heads.directions(theirs, centre) @ anchors.T - 1)
+            yield kernel, one_hot[labels[some]] - heads.guess(theirs, names)
 
-    solution = ridge.solve(np.exp(cosines - 1), one_hot[own], PENALTY, others())
+    guessed = heads.guess(stored, names)
+    solution = ridge.solve(np.exp(cosines - 1), one_hot[own] - guessed, PENALTY, others())
     unit_of = np.unique(units[chosen], return_inverse=True)[1]
-    scores = solution.held_out(unit_of).astype(np.float32)
+    scores = (guessed + solution.held_out(unit_of)).astype(np.float32)
     evidence = np.asarray(heads.evidence(scores), float)[..., None]
     sharpness = np.float32(fit_softmax_weights(evidence, own, SHARPNESS)[0])
     reach = np.linalg.norm(stored - centre, axis=1).max() + np.float32(1e-6)
     head = KernelHead(
-        centre, reach, anchors, own, solution.coefficients.astype(np.float32), sharpness
+        centre, reach, anchors, own, solution.coefficients.astype(np.float32), sharpness, names
     )
     cosines[unit_of[:, None] == unit_of] = -1
     held_out = batching.map_rows(lambda some: head.read(*some, scopes), (scores, cosines), 512)
     return head, held_out._replace(logits=None)
+
+
+def from_names(names: np.ndarray) -> KernelHead:
+    """A head without a single photo."""
+    (classes, width), one = names.shape, np.float32(1)
+    anchors, coefficients = (np.zeros((0, size), np.float32) for size in (width, classes))
+    centre, labels = np.zeros(width, np.float32), np.zeros(0, np.int32)
+    return KernelHead(centre, one, anchors, labels, coefficients, one, names)

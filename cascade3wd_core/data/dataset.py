@@ -70,14 +70,17 @@ def load_for_training(
 ) -> Dataset:
     """Keeps the source's splits and makes the missing ones. Each photo is scored at most once."""
     seed, near_copies, per_class = splitting
-    _require_two_classes(set(listing.labels) - {""})
+    _require_two_classes({*listing.labels, *listing.classes} - {""})
     pixels = load_pixels(listing, sizes, cache, rare)
     given = np.array([SPLITS.index(s) if s and not per_class else TRAIN for s in listing.splits])
     trainable = {
         listing.labels[r] for r in np.flatnonzero(given == TRAIN) if r not in pixels.errors
     }
-    dataset = _read(listing, pixels, sorted(trainable - {""}, key=_natural_order), near_copies)
+    classes = sorted({*trainable, *listing.classes} - {""}, key=_natural_order)
+    dataset = _read(listing, pixels, classes, near_copies)
     _require_two_classes(dataset.classes)
+    if listing.is_too_small_to_split:
+        return dataclasses.replace(dataset, splits=np.where(dataset.labels >= 0, TRAIN, UNUSED))
 
     rows, assigned = np.flatnonzero(dataset.labels >= 0), dataset.splits.copy()
     labels, units = np.array(dataset.classes)[dataset.labels], dataset.kinship.units

@@ -1,5 +1,6 @@
 """What every kind of source boils down to: names, labels, splits and a way to get each photo."""
 
+import collections
 import dataclasses
 import unicodedata
 from collections.abc import Callable
@@ -30,6 +31,15 @@ class Listing:
     splits: list[str]  # One of SPLITS, or empty where the source gives none.
     photo: Callable[[int], Photo]
     products: list[str] | None = None  # Photos with one name, unless empty, show one product.
+    origins: list[str] | None = None  # "predicted" for a label from a file of our predictions.
+    classes: tuple[str, ...] = ()  # Those that were listed by name, and need no photos.
+
+    @property
+    def is_too_small_to_split(self) -> bool:
+        """Whether listed classes have so few photos that all are needed to learn from."""
+        counts = collections.Counter(filter(None, self.labels)).values()
+        own_split = {"validation", "test"} & {*self.splits}
+        return bool(self.classes) and not own_split and max(counts, default=0) < 3
 
     def __len__(self) -> int:
         return len(self.names)
@@ -44,6 +54,8 @@ class Listing:
             part(self.splits),
             lambda index: self.photo(rows[index]),
             self.products and part(self.products),
+            self.origins and part(self.origins),
+            self.classes,
         )
 
 

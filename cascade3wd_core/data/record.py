@@ -1,5 +1,6 @@
 """The run folder's record of its data: each image's split, and what was left out."""
 
+import collections
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -39,11 +40,11 @@ def record_data(run: Run, listing: Listing, dataset: Dataset, *earlier: str | No
         )
 
     def write(folder: Path) -> None:
-        columns, used = _columns(dataset), dataset.photos.take(dataset.splits != UNUSED)
-        files.write_json(folder / "images.json", columns)
+        listed, used = _columns(dataset), dataset.photos.take(dataset.splits != UNUSED)
+        files.write_json(folder / "images.json", listed)
         if used.sketches is not None:
             files.write_arrays(folder / "sketches.npz", {"sketches": used.sketches})
-        write_csv(folder / "splits.csv", list(columns), Table.of_columns("Splits", columns).rows)
+        write_csv(folder / "splits.csv", list(listed), Table.of_columns("Splits", listed).rows)
         write_problems(folder, dataset)
 
     run.step("data", inputs, write)
@@ -70,13 +71,25 @@ def write_problems(folder: Path, dataset: Dataset) -> None:
 def units(run: Run) -> dict[int, np.ndarray]:
     """The unit of each of the run's images, by split."""
     images = _images(run)
-    names, splits = np.array(images["unit"]), np.array(images["split"])
+    names, splits = np.array(images["unit"]), np.array(images["split"], str)
     return {split: names[splits == name] for split, name in enumerate(SPLITS)}
 
 
-def paths(run: Run, split: str) -> list[str]:
+def columns(run: Run, split: str) -> dict[str, list[str]]:
+    """What is on record of one split's images: their `path`, `label`, `pixels` and so on."""
     images = _images(run)
-    return [path for path, own in zip(images["path"], images["split"], strict=True) if own == split]
+    rows = [row for row, own in enumerate(images["split"]) if own == split]
+    return {name: [column[row] for row in rows] for name, column in images.items()}
+
+
+def paths(run: Run, split: str) -> list[str]:
+    return columns(run, split)["path"]
+
+
+def taught(run: Run) -> np.ndarray:
+    """How many training photos each class has."""
+    counts = collections.Counter(columns(run, "train")["label"])
+    return np.array([counts[name] for name in run.classes])
 
 
 def new_photos(run: Run, listing: Listing, sizes: Sequence[Size]) -> Dataset:
@@ -91,8 +104,8 @@ def new_photos(run: Run, listing: Listing, sizes: Sequence[Size]) -> Dataset:
 def inherit(trained: Run, run: Run) -> None:
     """Tells a run that takes over a trained model which photos that model has seen."""
     fitted, oldest = _fitted(trained)
-    columns = {name: column for name, column in fitted._asdict().items() if column is not None}
-    files.write_arrays(run.path / INHERITED, columns | {"format": oldest})
+    arrays = {name: column for name, column in fitted._asdict().items() if column is not None}
+    files.write_arrays(run.path / INHERITED, arrays | {"format": oldest})
 
 
 def has_products(run: Run) -> bool:
@@ -108,8 +121,8 @@ def _fitted(run: Run) -> tuple[Photos, int]:
     images, sketches = _images(run), None
     if run.config.near_copies:
         sketches = files.read_arrays(run.path / "data/sketches.npz")["sketches"]
-    photos = Photos(np.array(images["pixels"], "S32"), sketches, np.array(images["product"]))
-    own = photos.take(np.array(images["split"]) != "test")
+    photos = Photos(np.array(images["pixels"], "S32"), sketches, np.array(images["product"], str))
+    own = photos.take(np.array(images["split"], str) != "test")
     if not is_refitted(run):
         return own, run.record["format"]
     earlier = files.read_arrays(run.path / INHERITED)

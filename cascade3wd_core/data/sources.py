@@ -1,5 +1,6 @@
 """Turns the text of `--data` into a listing."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from cascade3wd_core.data import decode, folders, manifest, table
 from cascade3wd_core.data.listing import Listing, Templates, class_name, split_called
-from cascade3wd_core.data.templates import flag
+from cascade3wd_core.data.templates import fields, flag, plain
 from cascade3wd_core.data.tfds import list_tfds
 from cascade3wd_core.errors import UserError, some
 from cascade3wd_core.progress import log
@@ -77,6 +78,17 @@ def list_source(
         advice = (is_folder and folders.manifest_advice(path)) or advice
         raise UserError(f"No image in {text} has a class. {advice}")
     return listing
+
+
+def has_fields(path: Path, templates: Templates) -> bool:
+    """Whether a source offers every name that the templates have in braces."""
+    wanted = {plain(name) for template in templates for name in fields(template)}
+    if path.is_dir():
+        return not templates.path and all(re.fullmatch(r"folder\d*|name", name) for name in wanted)
+    if path.suffix.lower() not in table.SUFFIXES or not path.is_file():
+        return False
+    found = table.read_table(path, lambda cells: len({*wanted, "path"} & {*map(plain, cells)}))
+    return wanted <= {*map(plain, found.header)}
 
 
 def _list_archive(path: Path) -> Listing:

@@ -53,7 +53,7 @@ def open_quote(path: Path, line: int) -> UserError:
     )
 
 
-def _read_lines(path: Path) -> list[str]:
+def read_lines(path: Path) -> list[str]:
     from bs4 import UnicodeDammit  # Slow to import, and folders do not need it.
 
     data = path.read_bytes()
@@ -65,7 +65,7 @@ def _read_lines(path: Path) -> list[str]:
 
 
 def _read_delimited(path: Path, score: Score) -> Table:
-    lines, delimiters = _read_lines(path), _DELIMITERS
+    lines, delimiters = read_lines(path), _DELIMITERS
     if lines and (told := re.fullmatch(r'"?sep=(.)"?[,;\s]*', lines[0], re.IGNORECASE)):
         lines[0], delimiters = "\n", told[1]
     top = range(min(len(lines), _TITLE_ROWS))
@@ -223,7 +223,7 @@ def _shown(cells: Iterable[Any]) -> list[str]:
 
 def _read_json_lines(path: Path, _: Score) -> Table:
     records = {}
-    for line, text in enumerate(_read_lines(path), 1):
+    for line, text in enumerate(read_lines(path), 1):
         try:
             if text.strip():
                 records[line] = {key.strip(): value for key, value in json.loads(text).items()}

@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 MAX_LINES = 10  # As many as there are colours.
-MAX_NAMED_CLASSES = 60
+MAX_NAMED_CLASSES = 40
 MAX_POINTS = 400
 
 _STYLE: Any = {
@@ -87,21 +87,20 @@ def printable(name: str, limit: int = 48) -> str:
 
 
 def _short(name: str) -> str:
-    return printable(name, 24)
+    """A long path keeps its last level, which says most."""
+    return printable(name if len(name) <= 24 else name.rpartition("/")[2], 24)
 
 
 def confusion(counts: np.ndarray, names: Sequence[str], groups: np.ndarray | None) -> Chart:
     """Row-normalised counts. `groups` must be sorted; each of several classes gets a frame."""
-    named = len(names) <= MAX_NAMED_CLASSES
     side = float(np.clip(2.5 + 0.17 * len(names), 4.6, 9.5))
     with canvas("Confusion matrix", (side + 0.8, side)) as axes:
         shares = 100 * counts / counts.sum(axis=1, keepdims=True).clip(1)
         image = axes.imshow(shares, "Blues", PowerNorm(0.5, 0, 100), interpolation="none")
         axes.figure.colorbar(image, shrink=0.6, label="Share of the true class (%)")
         axes.set(xlabel="Predicted", ylabel="True")
-        if named:
-            axes.set_xticks(range(len(names)), [*map(_short, names)], rotation=90)
-            axes.set_yticks(range(len(names)), [*map(_short, names)])
+        axes.set_xticks(range(len(names)), [*map(_short, names)], rotation=90)
+        axes.set_yticks(range(len(names)), [*map(_short, names)])
         if groups is not None:
             for _, start, size in zip(*np.unique(groups, True, return_counts=True), strict=True):
                 if size > 1:

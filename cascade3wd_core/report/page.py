@@ -24,16 +24,22 @@ def write(run: Run, results: Results, sections: list[Section], folder: Path) -> 
 
     values = settings.flatten(results.config) | run.record["versions"]
     setup = Table.of_columns("", {"setting": [*values], "value": [*map(str, values.values())]})
+    sections = [*sections, Section("Settings and versions", "", [setup])]
+    html = render(run.path.resolve().name, results.headline, results.remarks, sections)
+    files.write_text(folder / "report.html", html)
+
+
+def render(name: str, headline: str, remarks: list[str], sections: list[Section]) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True
     )
     environment.tests["chart"] = lambda part: isinstance(part, Chart)
     environment.tests["gallery"] = lambda part: isinstance(part, Gallery)
-    html = environment.get_template("page.html").render(
-        name=run.path.resolve().name,
-        results=results,
-        sections=[*sections, Section("Settings and versions", "", [setup])],
+    return environment.get_template("page.html").render(
+        name=name,
+        headline=headline,
+        remarks=remarks,
+        sections=sections,
         data_uri=data_uri,
         max_rows=MAX_ROWS,
     )
-    files.write_text(folder / "report.html", html)

@@ -4,7 +4,6 @@ import base64
 import io
 from typing import NamedTuple
 
-import numpy as np
 from PIL import Image
 
 from cascade3wd_core.data.dataset import Dataset
@@ -37,7 +36,11 @@ def data_uri(media_type: str, content: bytes) -> str:
 
 def thumbnail(dataset: Dataset, row: int, caption: str) -> Thumbnail:
     """The image as the model saw it."""
-    image, jpeg = Image.fromarray(np.asarray(dataset.pixels.arrays[0][row])), io.BytesIO()
+    return picture(Image.fromarray(dataset.pixels.arrays[0][row]), caption, dataset.names[row])
+
+
+def picture(image: Image.Image, caption: str, path: str) -> Thumbnail:
+    image, jpeg = image.copy(), io.BytesIO()
     image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
     image.save(jpeg, "JPEG", quality=85)
-    return Thumbnail(data_uri("image/jpeg", jpeg.getvalue()), caption, dataset.names[row])
+    return Thumbnail(data_uri("image/jpeg", jpeg.getvalue()), caption, path)

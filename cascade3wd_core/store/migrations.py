@@ -29,7 +29,7 @@ def _decisions_to_2(decisions: Stored) -> Stored:
         name: [{field.replace("repair_rate", "rule"): value for field, value in fields.items()}]
         for name, fields in decisions["policies"].items()
     }
-    policies["cascade"][0] |= {"limit": -1e38, "skips": False}
+    policies["cascade"][0] |= {"limit": -1e38, "skips": False, "trust": 1.0}
     return decisions | {"policies": policies, "origins": {}, "digests": {}, "limits": []}
 
 

@@ -53,7 +53,7 @@ def fetch(
     Args:
         cache: Where the table is kept.
         table: A fingerprint of how rows are computed.
-        ids: For each row, a fingerprint of what it is computed from. There is at least one.
+        ids: For each row, a fingerprint of what it is computed from.
         layout: The shapes and dtypes of one row.
         fill: Writes the rows at some places of `ids` into empty arrays, and moves a progress bar.
             It returns False if they should not outlast this job.
@@ -62,7 +62,8 @@ def fetch(
     ids = ids.astype(ID)
     row_bytes = sum(math.prod(shape) * np.dtype(kind).itemsize for shape, kind in layout.values())
     cache.require(len(ids) * row_bytes)
-    segments = [*_stored(cache, table, ids, layout)]
+    empty = {name: np.empty(*form) for name, form in _of_segment(layout, 0).items()}
+    segments = [empty, *_stored(cache, table, ids, layout)]
     # Filling may need every host, so one host's miss is a miss for all.
     lacking = hosts.anywhere(~np.isin(ids, _ids_of(segments)))
     missing = np.sort(np.flatnonzero(lacking)[np.unique(ids[lacking], return_index=True)[1]])
@@ -108,4 +109,4 @@ def _of_segment(layout: Layout, rows: int) -> Layout:
 
 
 def _ids_of(segments: list[Arrays]) -> np.ndarray:
-    return np.concatenate([np.empty(0, ID), *(segment["ids"] for segment in segments)])
+    return np.concatenate([segment["ids"] for segment in segments])

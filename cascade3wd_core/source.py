@@ -1,0 +1,59 @@
+"""The flags that say which photos a job reads."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from cascade3wd_core.data import merging, record, sources
+from cascade3wd_core.data.listing import Listing, Templates
+from cascade3wd_core.errors import UserError
+from cascade3wd_core.store.run import Run
+
+
+class Source(NamedTuple):
+    data: str | Path | None
+    templates: Templates = Templates()
+    more: Sequence[str] = ()  # Further sources, whose labels win.
+    names: str | Path | None = None  # A file of classes.
+
+    @property
+    def paths(self) -> list[Path]:
+        return [Path(text).expanduser() for text in (self.data, *self.more) if text]
+
+    def listing(self, classes: Sequence[str] = (), *, labelled: bool = True) -> Listing:
+        listed: list[tuple[Path, Listing]] = []
+        for text in (self.data, *self.more) if self.data or not self.names else ():
+            path = Path(text or "").expanduser()
+            own = (
+                merging.list_corrections(path, listed)
+                if labelled and not self.templates_fit(path)
+                else None
+            )
+            templates = self.templates if not listed or self.templates_fit(path) else Templates()
+            listed.append(
+                (
+                    path,
+                    own or sources.list_source(text, templates, labelled=labelled, classes=classes),
+                )
+            )
+        listing = merging.merged(listed)
+        if not self.names:
+            return listing
+        names = merging.read_names(Path(self.names).expanduser())
+        return merging.with_classes(listing, names, self.names)
+
+    def templates_fit(self, path: Path) -> bool:
+        """Whether a source has the fields that the templates name, as the first one must."""
+        return any(self.templates) and sources.has_fields(path, self.templates)
+
+    def for_scoring(self, run: Run) -> Listing:
+        """Without products, photos of those that the run was fitted on would count as new."""
+        listing, data = self.listing(run.classes), str(self.data)
+        has_fields = not (data.startswith("tfds:") or data.lower().endswith(".npz"))
+        if has_fields and listing.products is None and record.has_products(run):
+            raise UserError(
+                f"{run.path} was trained with products, so name those of --data too, with "
+                "--product_from. If each photo shows a new product, give the field that names "
+                "the photo: --product_from='{name}' for a folder, or '{path}' for such a column."
+            )
+        return listing
