@@ -1,7 +1,9 @@
 """Progress bars and notes, on the leading host's standard error."""
 
+import contextlib
 import logging
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from tqdm import tqdm
@@ -9,6 +11,16 @@ from tqdm import tqdm
 from cascade3wd_core import hosts
 
 log = logging.getLogger("cascade3wd")
+
+
+@contextlib.contextmanager
+def muted() -> Iterator[None]:
+    """For a trial run of what will warn again."""
+    before, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = before
 
 
 def bar(description: str, total: int | None, initial: int = 0) -> Any:

@@ -24,27 +24,17 @@ class Source(NamedTuple):
         listed: list[tuple[Path, Listing]] = []
         for text in (self.data, *self.more) if self.data or not self.names else ():
             path = Path(text or "").expanduser()
-            own = (
-                merging.list_corrections(path, listed)
-                if labelled and not self.templates_fit(path)
-                else None
-            )
-            templates = self.templates if not listed or self.templates_fit(path) else Templates()
-            listed.append(
-                (
-                    path,
-                    own or sources.list_source(text, templates, labelled=labelled, classes=classes),
-                )
-            )
+            fits = any(self.templates) and sources.has_fields(path, self.templates)
+            found = merging.list_corrections(path, listed) if labelled and not fits else None
+            if not found:  # The first source must fit, or else its reader says why it does not.
+                templates = self.templates if fits or not listed else Templates()
+                found = sources.list_source(text, templates, labelled=labelled, classes=classes)
+            listed.append((path, found))
         listing = merging.merged(listed)
         if not self.names:
             return listing
         names = merging.read_names(Path(self.names).expanduser())
         return merging.with_classes(listing, names, self.names)
-
-    def templates_fit(self, path: Path) -> bool:
-        """Whether a source has the fields that the templates name, as the first one must."""
-        return any(self.templates) and sources.has_fields(path, self.templates)
 
     def for_scoring(self, run: Run) -> Listing:
         """Without products, photos of those that the run was fitted on would count as new."""

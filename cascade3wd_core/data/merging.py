@@ -9,7 +9,6 @@ from cascade3wd_core.data import paths, table
 from cascade3wd_core.data.decode import Photo
 from cascade3wd_core.data.labels import refuse_near_twins
 from cascade3wd_core.data.listing import Listing, class_name
-from cascade3wd_core.data.templates import plain
 from cascade3wd_core.errors import UserError, some
 from cascade3wd_core.progress import log
 
@@ -23,13 +22,9 @@ def list_corrections(path: Path, earlier: Sequence[tuple[Path, Listing]]) -> Lis
 
     Its paths are relative to the photos' source, which may be among the `earlier` ones.
     """
-    if path.suffix.lower() not in table.SUFFIXES or not paths.is_file(path):
+    if not (found := table.find_table(path, {"path", "label"})):
         return None
-    try:
-        found = table.read_table(path, lambda cells: len({"path", "label"} & {*map(plain, cells)}))
-    except UserError:
-        return None  # The reader of manifests knows more forms, and says better what is wrong.
-    headings = [*map(plain, found.header)]
+    headings = found.header
     origin = next((o for o, own in _OURS.items() if {*own, "path", "label"} <= {*headings}), None)
     if not origin:
         return None
@@ -77,13 +72,15 @@ def merged(sources: Sequence[tuple[Path, Listing]]) -> Listing:
     entries: list[tuple[Listing, int]] = []
     names: dict[str, None] = {}
     labels: list[str] = []
-    place_of: dict[Path, int] = {}
+    place_of: dict[Path | str, int] = {}
     for source, listing in sources:
         changed, before = 0, len(entries)
         for row, (name, label) in enumerate(zip(listing.names, listing.labels, strict=True)):
             photo, place = listing.photo(row), len(entries)
             if isinstance(photo, Path):
                 place = place_of.setdefault(photo.resolve(), place)
+            elif listing.origins or not before:  # An archive's photo has only its name.
+                place = place_of.setdefault(name, place)
             if place < before:
                 changed += bool(label) and label != labels[place]
                 labels[place] = label or labels[place]

@@ -85,10 +85,8 @@ def has_fields(path: Path, templates: Templates) -> bool:
     wanted = {plain(name) for template in templates for name in fields(template)}
     if path.is_dir():
         return not templates.path and all(re.fullmatch(r"folder\d*|name", name) for name in wanted)
-    if path.suffix.lower() not in table.SUFFIXES or not path.is_file():
-        return False
-    found = table.read_table(path, lambda cells: len({*wanted, "path"} & {*map(plain, cells)}))
-    return wanted <= {*map(plain, found.header)}
+    found = table.find_table(path, {*wanted, "path"})
+    return found is not None and wanted <= {*found.header}
 
 
 def _list_archive(path: Path) -> Listing:

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 
 from cascade3wd_core.data.listing import split_called
 from cascade3wd_core.data.paths import IMAGE_SUFFIXES, has_image_suffix, is_file, locator
+from cascade3wd_core.data.templates import plain
 from cascade3wd_core.errors import UserError, some
-from cascade3wd_core.progress import log
+from cascade3wd_core.progress import log, muted
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".jsonl")
 _TITLE_ROWS = 20
@@ -44,6 +45,18 @@ def read_table(path: Path, score: Score) -> Table:
         if any(cells) and cells != table.header
     ]
     return table._replace(rows=kept)
+
+
+def find_table(path: Path, headings: set[str]) -> Table | None:
+    """A table with some of these headings, all made plain. It leaves complaints to `read_table`."""
+    if path.suffix.lower() not in SUFFIXES or not is_file(path):
+        return None
+    try:
+        with muted():
+            found = read_table(path, lambda cells: len(headings & {*map(plain, cells)}))
+    except UserError:
+        return None
+    return found._replace(header=[*map(plain, found.header)])
 
 
 def open_quote(path: Path, line: int) -> UserError:
