@@ -11,6 +11,7 @@ from cascade3wd_core.data.splits import stratified_sample
 
 FEWEST = 5000
 FEWEST_PER_CLASS = 100
+RARE = 20  # A class with fewer photos can spare none.
 
 
 def size(share: float, images: int, classes: int) -> int:
@@ -31,4 +32,5 @@ def choose(
     doubt_rank = 1 - np.argsort(np.argsort(confidence, kind="stable")) / len(labels)
     arrivals = np.random.default_rng(seed).exponential(size=len(labels)) / (doubt_rank**3 + 0.03)
     arrivals[stratified_sample(labels, max(count // 5, len(set(labels))), seed)] = -1
+    arrivals[np.bincount(labels)[labels] < RARE] = -2
     return np.sort(np.argsort(arrivals, kind="stable")[:count])

@@ -18,11 +18,12 @@ def tables(results: Results, taught: np.ndarray) -> dict[str, Table]:
 
 
 def _levels(results: Results) -> Table:
-    paths, rows = [name.split("/") for name in results.classes], []
+    paths = [name.split("/") for name in results.classes]
+    rows: list[Row] = []
     for level in range(1, max(map(len, paths)) + 1):
         names, group_of = np.unique(["/".join(path[:level]) for path in paths], return_inverse=True)
         wrong = group_of[results.predicted] != group_of[results.labels]
-        if len(names) > 1:
+        if len(names) > (rows[-1]["classes"] if rows else 1):  # As in T-shirt/top, it may add none.
             error = metrics.rate_interval(wrong, results.units).named("error")
             rows.append({"level": level, "classes": len(names)} | error)
     return Table("Test error (%) at each level of the labels", rows)

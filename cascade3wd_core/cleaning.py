@@ -47,7 +47,7 @@ class Doubts(NamedTuple):
         taught = np.bincount(dataset.labels[dataset.rows(TRAIN)], minlength=len(dataset.classes))
         others = taught[labels] - (dataset.splits[self.rows] == TRAIN)
         order = np.argsort(-self.scores, kind="stable")
-        return order[((self.suggestions != labels) & (others > 0))[order]]
+        return order[((self.suggestions != labels) & ((others > 0) | ~taught.any()))[order]]
 
     def table(self, dataset: Dataset) -> Iterator[Row]:
         for place in self.worst_first(dataset):
