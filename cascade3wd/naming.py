@@ -9,7 +9,7 @@ from scipy import special
 
 FEW_PHOTOS = 20  # Names add nothing once every class has this many.
 SCALE = 10.0  # From cosines to about the range of a ridge regression's scores.
-PROMPTS = ("a photo of {}.", "{}", "a product photo of {}.")
+PROMPTS = ("{}", "a product photo of {}.")
 SIGNIFICANCE = 0.05
 FEWEST_CHECKED = 8  # Photos, below which the names are taken on trust.
 
@@ -57,7 +57,7 @@ def _distinct_phrases(classes: Sequence[str]) -> list[str]:
 
 def borne_out(names: Names, embeddings: np.ndarray, labels: np.ndarray) -> Names:
     """Without the names that the photos belie: all, if they do no better than chance."""
-    spoken = names.any(axis=1)
+    spoken = np.abs(names).max(axis=1) > 0
     embeddings, labels = embeddings[spoken[labels]], labels[spoken[labels]]
     if len(labels) < FEWEST_CHECKED or spoken.sum() < 2:
         return names

@@ -1,6 +1,7 @@
 """A test score at each level of the labels, and by how many photos a class was taught with."""
 
 import itertools
+import sys
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def _levels(results: Results) -> Table:
 
 def _by_size(results: Results, taught: np.ndarray) -> Table:
     rows: list[Row] = []
-    for low, above in itertools.pairwise([*BANDS, np.inf]):
+    for low, above in itertools.pairwise([*BANDS, sys.maxsize]):
         members = (low <= taught) & (taught < above)
         tested = members[results.labels]
         right = (results.predicted == results.labels)[tested]

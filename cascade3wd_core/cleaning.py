@@ -1,7 +1,7 @@
 """Which labels to doubt, by answers that were made without them."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import linalg, special
@@ -34,7 +34,7 @@ class Doubts(NamedTuple):
         dataset: Dataset,
         rows: np.ndarray,
         probabilities: np.ndarray,
-        familiarity: np.ndarray | None = None,
+        familiarity: Any = None,
     ) -> Self:
         logs = np.log(probabilities + 1e-30)
         scores = logs.max(axis=1) - logs[np.arange(len(rows)), dataset.labels[rows]]

@@ -54,9 +54,7 @@ def without_flattery(run: Run, listing: Listing, dataset: Dataset) -> Dataset:
         learnt = _places(_digests(dataset, np.arange(len(listing))), trained[1]["pixels"]) >= 0
         if np.sum(learnt & (dataset.splits != UNUSED)) < KEPT_SHARE * len(trained[1]["pixels"]):
             learnt[:] = False
-    unchecked = np.array(
-        [origin == "predicted" for origin in listing.origins or [""] * len(listing)]
-    )
+    unchecked = np.array(listing.origins or [""] * len(listing), str) == "predicted"
     for moved in (learnt | unchecked, learnt):
         units = dataset.kinship.units
         splits = np.where(made & np.isin(units, units[moved]), TRAIN, dataset.splits)

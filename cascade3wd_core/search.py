@@ -115,7 +115,7 @@ class Index:
     @functools.cached_property
     def _centre(self) -> np.ndarray:
         total = sum(self.embeddings[part].sum(axis=0, dtype=np.float32) for part in self._parts)
-        return total / np.float32(len(self.paths) + CENTRE_PRIOR)
+        return np.asarray(total / (len(self.paths) + CENTRE_PRIOR))
 
     @functools.cached_property
     def _photo_keys(self) -> np.ndarray:

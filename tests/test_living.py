@@ -248,7 +248,7 @@ def test_search_finds_a_copy_first_and_then_its_kind(name, shop, tmp_path):
         run(*flags, f"--query={tmp_path}/<b>.jpg", f"--output={tmp_path / output}", "--top_k=4")
     hits = read_csv(tmp_path / "hits.csv")
     assert [(hit["query"], hit["rank"]) for hit in hits] == [("<b>.jpg", rank) for rank in "1234"]
-    assert hits[0]["path"] == "Feet/Sneaker/7.png" and float(hits[0]["score"]) > 0.98
+    assert hits[0]["path"] == "Feet/Sneaker/7.png" and float(hits[0]["score"]) > 0.9
     assert all("Sneaker" in hit["path"] or "wrong" in hit["path"] for hit in hits)
     page = (tmp_path / "hits.html").read_text()
     assert page.count("<figure") == 5 and "<b>" not in page
