@@ -71,7 +71,8 @@ def main() -> None:
         for name, flags in RUNS.items():
             workdir = f"--workdir={scratch / name}"
             run(*flags, f"--data={scratch}/photos", workdir)
-            run("--mode=predict", workdir, f"--data={unseen}", f"--output={destination / name}.csv")
+            run("--mode=predict", workdir, f"--data={unseen}", f"--output={scratch / name}.csv")
+            shutil.copy(scratch / f"{name}.csv", destination)  # So that it names no machine path.
             shutil.copytree(scratch / name, destination / name, ignore=NEVER_READ)
             if name in EXPORTED:
                 run("--mode=export", workdir, f"--output={destination / name}.export")
