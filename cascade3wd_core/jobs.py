@@ -249,9 +249,7 @@ def predict(
     counts = ", ".join(f"{count:,} {kind}" for kind, count in sorted(tally.items()))
     log.info("Wrote %s: %s.", output, counts)
     if classifier.review and classifier.review.threshold >= UNREACHABLE:
-        log.warning(
-            "All go to review, since the run had too few labelled photos to certify a threshold."
-        )
+        log.warning("All go to review, since the run could certify no threshold on its photos.")
 
 
 def export(method: Method, run: Run, output: Path, overwrite: bool = False) -> None:

@@ -8,6 +8,7 @@ import bovw
 import cascade3wd
 from cascade3wd import selection
 from cascade3wd.stages.model import Model
+from tests.backbones.tools import skipping_without_the_hub
 from tests.helpers import (
     TINY_BOVW,
     TINY_DEFAULT,
@@ -46,7 +47,15 @@ def test_strangers_go_to_review_with_their_reason_and_a_warning(method, shop, ca
     # Random features see less than `bovw`'s, but ten times the 5% of known photos is no chance.
     assert np.mean([p.reason == "unfamiliar" for p in bags]) > (0.8 if method is bovw else 0.5)
     assert "unlike the validation set" in caplog.text
-    assert {p.reason for p in model.predict(odd_images())} == {"unfamiliar"}
+
+
+def test_blanks_and_noise_are_unfamiliar(shop, tmp_path):
+    """Random features take noise for a pullover, so the cascade has its real base here."""
+    with skipping_without_the_hub():
+        settings = {"stages": ["base"]}
+        pretrained = cascade3wd.train(shop / "photos", workdir=tmp_path, settings=settings)
+    for model in (pretrained, bovw.load(shop / "bovw")):
+        assert {p.reason for p in model.predict(odd_images())} == {"unfamiliar"}
 
 
 @pytest.mark.parametrize("method", ["cascade3wd", "bovw"])
