@@ -24,6 +24,7 @@ def write(run: Run, results: Results, sections: list[Section], folder: Path) -> 
 
     values = settings.flatten(results.config) | run.record["versions"]
     setup = Table.of_columns("", {"setting": [*values], "value": [*map(str, values.values())]})
+    sections = [section for section in sections if section.text or section.parts]
     sections = [*sections, Section("Settings and versions", "", [setup])]
     html = render(run.path.resolve().name, results.headline, results.remarks, sections)
     files.write_text(folder / "report.html", html)

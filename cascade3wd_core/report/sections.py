@@ -53,6 +53,7 @@ def _classes(results: Results, groups: np.ndarray | None) -> Section:
     place_of[shown] = np.arange(len(shown))
     size = len(shown) + (len(shown) < len(classes))
     counts = metrics.confusion_matrix(place_of[results.labels], place_of[results.predicted], size)
+    counts[len(shown) :] = 0  # One other class taken for another would look like a hit.
     names = [*(classes[index] for index in shown), "(all others)"][:size]
     frames = None if groups is None else np.append(groups[shown], len(classes))[:size]
 
