@@ -64,7 +64,9 @@ class Evidence(NamedTuple):
         if not (run.path / "probabilities/train.npz").exists():
             return evidence
         training, everyone = Observations.stored(run, "train"), np.ones(len(units[TRAIN]), bool)
-        if flatters(training, validation):
+        # Left out, a class's only photo is always missed, which says nothing of new photos.
+        mostly_alone = np.median(np.bincount(training.labels)[training.labels]) == 1
+        if mostly_alone or flatters(training, validation):
             return evidence
         # A split of the user's own hints that new photos are unlike the training ones.
         typical = everyone & ~run.read("probabilities/train.npz")["own_split"]

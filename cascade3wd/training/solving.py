@@ -47,7 +47,9 @@ def solve(
     unit_of = np.unique(units[chosen], return_inverse=True)[1]
     scores = (guessed + solution.held_out(unit_of)).astype(np.float32)
     evidence = np.asarray(heads.evidence(scores), float)[..., None]
-    sharpness = np.float32(fit_softmax_weights(evidence, own, SHARPNESS)[0])
+    # Left out, a class's only photo is always missed, so many such would flatten every answer.
+    fair = np.full(len(own), np.median(np.bincount(own)[own]) > 1)
+    sharpness = np.float32(fit_softmax_weights(evidence[fair], own[fair], SHARPNESS)[0])
     reach = np.linalg.norm(stored - centre, axis=1).max() + np.float32(1e-6)
     head = KernelHead(
         centre, reach, anchors, own, solution.coefficients.astype(np.float32), sharpness, names

@@ -82,3 +82,9 @@ def test_bursts_that_no_unit_ties_together_are_not_tuned_on(shots):
 )
 def test_only_a_clear_shift_is_reported(unusual, photos, warns):
     assert bool(strangers.shift_warning(unusual, photos)) == warns
+
+
+def test_one_photo_a_class_still_gives_sure_answers():
+    head, _ = solved(np.float32(40 * MEANS[:6] + 300), np.arange(6))
+    new, truth = blobs(1, 100, noise=0.3)
+    assert read(head, new).probabilities[range(100), 0, truth].mean() > 0.8
