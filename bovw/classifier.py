@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from cascade3wd_core.data.decode import Photo
 from cascade3wd_core.data.pixels import Pixels
 from cascade3wd_core.review import Review
 from cascade3wd_core.search import Described
-from cascade3wd_core.store import files
+from cascade3wd_core.store import buckets, files
 from cascade3wd_core.store.cache import Cache
 from cascade3wd_core.store.run import Run
 from cascade3wd_core.strangers import Limits
@@ -68,7 +67,7 @@ restore = BovwClassifier
 
 def load(workdir: str | os.PathLike[str]) -> BovwClassifier:
     """Restores the model in a run folder or an export."""
-    run = Run(Path(workdir).expanduser(), complete=schema.complete)
+    run = Run(buckets.path(workdir), complete=schema.complete)
     run.require_method("bovw")
     runtime.configure(run.cache.folder, deterministic=run.config.deterministic)
     return BovwClassifier(run)

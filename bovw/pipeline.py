@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -23,7 +22,7 @@ from cascade3wd_core.errors import UserError
 from cascade3wd_core.progress import log
 from cascade3wd_core.results import Results
 from cascade3wd_core.review import Review, Sample
-from cascade3wd_core.store import code, files
+from cascade3wd_core.store import code, files, folders
 from cascade3wd_core.store.cache import Arrays, Cache
 from cascade3wd_core.store.run import Run
 from cascade3wd_core.strangers import Limits
@@ -72,7 +71,7 @@ def train(run: Run, dataset: Dataset) -> None:
     fitted_on = dataset.fingerprint(TRAIN, VALIDATION)
     inputs = files.fingerprint(fitted_on, config.seed, config.size, settings)
     folder = run.step("model", inputs, write_model, code.of(*CODE))
-    _conclude(run, dataset, evidence if (folder / HELD_OUT).exists() else None)
+    _conclude(run, dataset, evidence if files.exists(folder / HELD_OUT) else None)
     if config.study.runs:
         _run_study(run, dataset)
 
@@ -112,7 +111,7 @@ def _conclude(run: Run, dataset: Dataset, evidence: Callable[[], Arrays] | None)
 def _fit_review(run: Run, target: ConfigDict) -> tuple[Review | None, Limits]:
     if target.max_error >= 1:
         return None, Limits()
-    if not (run.path / EVIDENCE).exists():
+    if not run.has(EVIDENCE):
         raise UserError(f"{run.path} is older than review. Train it again, or use --refit.")
     seen = files.read_arrays(run.path / EVIDENCE)
     # Features this weak leave no gap between known photos and strangers to lower the limit into.
@@ -226,7 +225,7 @@ def answers(run: Run) -> np.ndarray:
 def doubts(run: Run, dataset: Dataset) -> Doubts:
     """Training photos are left out one by one if all are landmarks, and else in folds."""
     rows, folder, found = dataset.rows(TRAIN), run.finished("model"), []
-    held_out = files.read_arrays(folder / HELD_OUT) if (folder / HELD_OUT).exists() else {}
+    held_out = files.read_arrays(folder / HELD_OUT) if files.exists(folder / HELD_OUT) else {}
     if len(held_out.get("places", ())) == len(rows):
         judged = np.concatenate([dataset.rows(VALIDATION), rows[held_out["places"]]])
         found.append(Doubts.of(dataset, judged, held_out["probabilities"], held_out["familiarity"]))
@@ -253,4 +252,4 @@ def export(run: Run, folder: Path) -> None:
 
 
 def _copy(run: Run, step: str, folder: Path) -> None:
-    shutil.copytree(run.finished(step), folder / step, ignore=shutil.ignore_patterns(HELD_OUT))
+    folders.copy(run.finished(step), folder / step, leave_out=[HELD_OUT])

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +12,13 @@ from cascade3wd.settings import schema
 from cascade3wd.stages.cascade import Cascade
 from cascade3wd.stages.decisions import Decisions
 from cascade3wd.stages.observations import Observations
-from cascade3wd_core import jobs, outputs, runtime
+from cascade3wd_core import jobs, runtime
 from cascade3wd_core.data import merging, record, sources
 from cascade3wd_core.data.decode import Photo
 from cascade3wd_core.data.listing import Listing
 from cascade3wd_core.errors import UserError
 from cascade3wd_core.source import Source
+from cascade3wd_core.store import buckets
 from cascade3wd_core.store.cache import DEFAULT_FOLDER, Cache
 from cascade3wd_core.store.run import Run
 
@@ -53,10 +53,9 @@ def train(
         reuse: Another run folder, whose matching steps are taken over, or go on if data grew.
         cache_dir: Where to keep what can be rebuilt.
     """
-    outputs.require_local(workdir, reuse, cache_dir)
-    cache = Cache(Path(cache_dir).expanduser())
-    earlier = Path(reuse).expanduser() if reuse else None
-    run = Run(Path(workdir).expanduser(), cache, earlier, complete=presets.complete)
+    cache = Cache(buckets.local(cache_dir, "`cache_dir`"))
+    earlier = buckets.path(reuse) if reuse else None
+    run = Run(buckets.path(workdir), cache, earlier, complete=presets.complete)
     loaded = config if isinstance(config, ConfigDict) else presets.load(os.fspath(config))
     if loaded.get("method") != "cascade3wd":
         raise UserError("That config is not a cascade's. For `bovw`, use bovw.BagOfWords.")
@@ -102,7 +101,7 @@ def probabilities(workdir: Place, split: str = "test") -> Probabilities:
     """
     if split not in ("validation", "test"):
         raise UserError(f"A run stores probabilities for validation and test, not for {split!r}.")
-    run = Run(Path(workdir).expanduser(), complete=schema.complete)
+    run = Run(buckets.path(workdir), complete=schema.complete)
     run.require_method("cascade3wd")
     seen = Observations.stored(run, split)
     stages = zip(run.config.stages, seen.verdicts, strict=True)

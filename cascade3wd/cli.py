@@ -20,12 +20,13 @@ import sys
 from pathlib import Path
 
 from absl import flags
+from ml_collections import ConfigDict
 
 from cascade3wd import presets
 from cascade3wd_core import hosts, outputs, runtime
 from cascade3wd_core.errors import UserError, explained
 from cascade3wd_core.progress import log
-from cascade3wd_core.store import cache
+from cascade3wd_core.store import buckets, cache
 from cascade3wd_core.store.run import Run
 
 TEMPLATES = ("path_from", "label_from", "product_from")
@@ -64,7 +65,7 @@ flags.DEFINE_string("classes", None, "A file with a class on each line. They nee
 flags.DEFINE_string("query", None, "The photo, folder or manifest to search by.")
 flags.DEFINE_string("text", None, "The words to search by.")
 flags.DEFINE_string("path_from", None, "A photo's path from a manifest's columns: images/{id}.jpg")
-flags.DEFINE_string("label_from", None, "Its label from columns or folders: {type} or {folder1}")
+flags.DEFINE_string("label_from", None, "Its label from columns, features or folders: {type}")
 flags.DEFINE_string(
     "product_from", None, "Its product, which stays in one split: {sku} or {folder}"
 )
@@ -85,7 +86,10 @@ flags.DEFINE_string("coordinator", None, "HOST:PORT of process 0, to name the ho
 flags.DEFINE_integer("process_count", None, "With --coordinator: how many hosts.", lower_bound=1)
 flags.DEFINE_integer("process_id", None, "With --coordinator: this host's number.", lower_bound=0)
 flags.DEFINE_integer(
-    "host_timeout", 100, "Seconds until a silent host fails the job.", lower_bound=1
+    "host_timeout",
+    100,
+    "Seconds until a silent host fails the job, or loses a bucket.",
+    lower_bound=1,
 )
 
 
@@ -93,27 +97,29 @@ def launch(arguments: list[str], overrides: dict[str, str]) -> None:
     """Importing JAX and a method takes seconds, so what can be checked without them is first."""
     check_flags(arguments, overrides)
     workdir, output, reuse = (
-        Path(text).expanduser() if text else None
-        for text in (FLAGS.workdir, FLAGS.output, FLAGS.reuse)
+        buckets.path(text) if text else None for text in (FLAGS.workdir, FLAGS.output, FLAGS.reuse)
     )
+    store = cache.Cache(buckets.local(FLAGS.cache_dir, "--cache_dir"), FLAGS.cache_gb)
     for plugin in FLAGS.plugins:
         import_plugin(plugin)
+    loaded = presets.load(FLAGS.config) if FLAGS.mode == "train" else None
+    if FLAGS.distributed or FLAGS.coordinator:
+        connect(store.folder, loaded, overrides)
+    if output:
+        outputs.require_writable(output)
     if FLAGS.mode == "compare":
         from cascade3wd_core.compare import compare
 
-        folders = [Path(folder).expanduser() for folder in arguments]
+        folders = [*map(buckets.path, arguments)]
         return compare(folders, lambda c: presets.method_of(c).schema, output, FLAGS.overwrite)
 
-    store = cache.Cache(Path(FLAGS.cache_dir).expanduser(), FLAGS.cache_gb)
     workdir = workdir or Path("runs", Path(FLAGS.config).stem)
-    run = Run(workdir, store, reuse, FLAGS.checkpoint_seconds, presets.complete)
-    if FLAGS.mode == "train":
-        config = presets.for_training(presets.load(FLAGS.config), overrides, run)
+    run = Run(workdir, store, reuse, FLAGS.checkpoint_seconds, presets.complete, FLAGS.host_timeout)
+    if loaded:
+        config = presets.for_training(loaded, overrides, run)
     else:
         config = presets.for_trained(run, overrides)
     runtime.configure(store.folder, deterministic=config.deterministic)
-    if FLAGS.distributed or FLAGS.coordinator:
-        hosts.connect(FLAGS.coordinator, FLAGS.process_count, FLAGS.process_id, FLAGS.host_timeout)
 
     from cascade3wd_core import jobs
     from cascade3wd_core.data.listing import Templates
@@ -124,21 +130,27 @@ def launch(arguments: list[str], overrides: dict[str, str]) -> None:
     data, *more = FLAGS.data or [None]
     templates = Templates(*(FLAGS[name].value or "" for name in TEMPLATES))
     source = Source(data, templates, more, FLAGS.classes)
-    match FLAGS.mode, output:
-        case "train", _:
-            jobs.train(method, run, config, source.listing)
-        case "evaluate", Path() if FLAGS.refit:
-            jobs.refit(method, run, config, source, output)
-        case "evaluate", _:
-            jobs.evaluate(method, run, config, source, output, FLAGS.overwrite)
-        case "predict", Path():
-            jobs.predict(method, run, source, output, FLAGS.top_k, FLAGS.overwrite)
-        case "search", Path():
-            search(
-                method, run, source, FLAGS.query, FLAGS.text, output, FLAGS.top_k, FLAGS.overwrite
-            )
-        case "export", Path():
-            jobs.export(method, run, output, FLAGS.overwrite)
+    if FLAGS.mode == "train":
+        jobs.train(method, run, config, source.listing)
+    elif not output or (FLAGS.mode == "evaluate" and not FLAGS.refit):
+        jobs.evaluate(method, run, config, source, output, FLAGS.overwrite)
+    elif FLAGS.mode == "evaluate":
+        jobs.refit(method, run, config, source, output)
+    elif FLAGS.mode == "predict":
+        jobs.predict(method, run, source, output, FLAGS.top_k, FLAGS.overwrite)
+    elif FLAGS.mode == "search":
+        search(method, run, source, FLAGS.query, FLAGS.text, output, FLAGS.top_k, FLAGS.overwrite)
+    else:
+        jobs.export(method, run, output, FLAGS.overwrite)
+    hosts.wait_for_all()  # At its exit, JAX gives the leader only --host_timeout to catch up.
+
+
+def connect(cache_dir: Path, loaded: ConfigDict | None, overrides: dict[str, str]) -> None:
+    """Telling the hosts what a run folder holds starts XLA, so its flags cannot come from there."""
+    chosen = {name: value for name, value in overrides.items() if name == "deterministic"}
+    config = loaded and presets.method_of(loaded).schema.override(loaded, chosen)
+    runtime.configure(cache_dir, deterministic=not config or config.deterministic)
+    hosts.connect(FLAGS.coordinator, FLAGS.process_count, FLAGS.process_id, FLAGS.host_timeout)
 
 
 def import_plugin(name: str) -> None:
@@ -173,18 +185,8 @@ def check_flags(arguments: list[str], overrides: dict[str, str]) -> None:
         raise UserError("--mode=search needs one of --query=PHOTOS and --text=WORDS.")
     if FLAGS.refit and FLAGS.overwrite:
         raise UserError("--refit makes a run folder, and --overwrite never replaces one.")
-    if FLAGS.refit and (FLAGS.distributed or FLAGS.coordinator):
-        raise UserError("--refit runs on one host. Start it without the flags for many.")
-    places = (
-        *(FLAGS.data or ()),
-        FLAGS.query,
-        FLAGS.classes,
-        FLAGS.workdir,
-        FLAGS.output,
-        FLAGS.reuse,
-        FLAGS.cache_dir,
-    )
-    outputs.require_local(*places, *arguments)
+    for place in filter(None, (*(FLAGS.data or ()), FLAGS.query, FLAGS.classes)):
+        buckets.path(place)
     if arguments and FLAGS.mode != "compare":
         raise UserError(f"Did not expect '{arguments[0]}'. Flags look like --data={arguments[0]}.")
     for name in overrides:

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from cascade3wd.backbones import DEVICES
+from cascade3wd.backbones import DEVICES, ops
 from cascade3wd_core import batching, hosts
 from cascade3wd_core.batching import Rows
 from cascade3wd_core.data import prefetch
@@ -21,7 +21,7 @@ _CPU_INFO = Path("/proc/cpuinfo")
 
 def dtype(precision: str) -> Any:
     if precision in ("auto", "mixed"):
-        return jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16
+        return jnp.bfloat16 if ops.is_accelerator() else jnp.float32
     return jnp.dtype(precision).type
 
 
@@ -32,9 +32,14 @@ def has_fast_products(precision: str) -> bool:
     return _CPU_INFO.exists() and "bf16" in _CPU_INFO.read_text()
 
 
+def count() -> int:
+    """Of the devices that share a batch. A host that works alone has only its own."""
+    return hosts.count() * jax.local_device_count()
+
+
 def inference_batch() -> int:
     """Images in a global batch. A CPU is fastest on batches that stay in its cache."""
-    return jax.device_count() * (8 if jax.default_backend() == "cpu" else 256)
+    return count() * (8 if jax.default_backend() == "cpu" else 256)
 
 
 def shard(array: Rows, rows: np.ndarray) -> np.ndarray:
@@ -53,11 +58,12 @@ def parallel_step(function: Callable[..., Any], *settings: Any) -> Callable[...,
 
 
 @functools.cache
-def _parallel(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+def _parallel(function: Callable[[Any, Any], Any], alone: bool) -> Callable[..., Any]:
     def gathered(constants: Any, inputs: Any) -> Any:
         return jax.lax.all_gather(function(constants, inputs), DEVICES, tiled=True)
 
-    return jax.pmap(gathered, DEVICES, in_axes=(None, 0), out_axes=None)
+    own = jax.local_devices() if alone else None
+    return jax.pmap(gathered, DEVICES, in_axes=(None, 0), out_axes=None, devices=own)
 
 
 def place(constants: Any) -> Any:
@@ -88,10 +94,10 @@ def batches(
         return place, jax.tree.map(lambda x: np.asarray(x)[: place.stop - place.start], outputs)
 
     def start(batch: np.ndarray) -> Any:
-        return _parallel(function)(constants, batch)
+        return _parallel(function, count() < jax.device_count())(constants, batch)
 
     started: Iterator[Any] = map(start, shards)
-    if jax.default_backend() == "cpu" and jax.device_count() == 1:
+    if jax.default_backend() == "cpu" and count() == 1:
         # A second batch fills the cores while the first is in a step that only one can do.
         first = [*itertools.islice(started, 1)]  # Alone, since it compiles.
         rest = prefetch.in_order(lambda batch: jax.block_until_ready(start(batch)), shards, 2, 2)

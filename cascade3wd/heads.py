@@ -34,11 +34,10 @@ def softmax_within(logits: Float[Array, "images heads classes"], scopes: Scopes)
     """Probabilities that sum to 1 within each of each head's groups."""
 
     def head(logits: Array, groups: Array) -> Array:
-        peaks = jnp.full(logits.shape, -jnp.inf).at[:, groups].max(logits)
-        odds = jnp.exp(logits - peaks[:, groups])
-        return odds / jnp.matmul(odds, groups[:, None] == groups, precision="highest")
+        odds = jnp.exp(logits - jax.ops.segment_max(logits, groups, len(groups))[groups])
+        return odds / jax.ops.segment_sum(odds, groups, len(groups))[groups]
 
-    return jax.vmap(head, in_axes=(1, 0), out_axes=1)(logits, jnp.asarray(scopes))
+    return jnp.stack([head(logits[:, at].T, groups).T for at, groups in enumerate(scopes)], axis=1)
 
 
 def dissent(
@@ -51,10 +50,11 @@ def dissent(
     Each member is the head itself on half of the embedding, so the committee costs no network.
     """
     part_of = jax.nn.one_hot(np.arange(len(kernel)) * PARTS // len(kernel), PARTS)
-    parts = jnp.einsum("iw,wp,wc->ipc", embeddings, part_of, kernel)
     halves = [np.isin(range(PARTS), half) for half in itertools.combinations(range(PARTS), 3)]
-    # Doubling one half and dropping the other adds the first to the logits and takes the second.
-    votes = logits[:, None] + jnp.einsum("mp,ipc->imc", 2.0 * np.array(halves) - 1, parts)
+    with jax.default_matmul_precision("highest"):
+        parts = (embeddings[:, None] * part_of.T) @ kernel
+        # Doubling one half and dropping the other adds the first to the logits, less the second.
+        votes = logits[:, None] + np.float32(2.0 * np.array(halves) - 1) @ parts
     return jnp.mean(votes.argmax(axis=-1) != logits.argmax(axis=-1)[:, None], axis=1)
 
 

@@ -46,7 +46,7 @@ def _features(base: Probabilities) -> Float[Array, "images terms"]:
 
 @jax.jit
 def _regression(base: Probabilities, rule: Array) -> Array:
-    return _features(base) @ rule
+    return jnp.sum(_features(base) * rule, axis=-1)
 
 
 @POLICIES.register("learned")

@@ -117,7 +117,7 @@ class Classifier(abc.ABC):
             return path, decode.attempt(photo, self.sizes)
 
         unusual = seen = 0
-        for chunk in prefetch.ahead(prefetch.chunks(prefetch.threaded(read, photos), CHUNK), 1):
+        for chunk in prefetch.over_hosts(read, photos, CHUNK):
             answers: Iterator[Prediction] = iter(())
             if readable := [image for _, image in chunk if not isinstance(image, str)]:
                 found = self.classify([np.stack(batch) for batch in zip(*readable, strict=True)])

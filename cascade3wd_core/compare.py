@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from ml_collections import ConfigDict
 
-from cascade3wd_core import metrics, outputs, settings
+from cascade3wd_core import hosts, metrics, outputs, settings
 from cascade3wd_core.errors import UserError
 from cascade3wd_core.settings import Schema
 from cascade3wd_core.store import files
@@ -59,6 +59,7 @@ def sweeps(entries: list[Entry]) -> list[tuple[dict[str, str], list[dict[str, An
     ]
 
 
+@hosts.by_leader
 def compare(
     folders: list[Path],
     schema_of: Callable[[ConfigDict], Schema],

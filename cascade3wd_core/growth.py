@@ -12,6 +12,7 @@ from cascade3wd_core.data.listing import Listing
 from cascade3wd_core.data.splits import TEST, TRAIN, UNUSED, VALIDATION
 from cascade3wd_core.progress import log
 from cascade3wd_core.results import Results
+from cascade3wd_core.store import folders
 from cascade3wd_core.store.run import Run
 
 KEPT_SHARE = 0.9  # With fewer of the old training photos, the data is another set, not a grown one.
@@ -29,7 +30,8 @@ def _trained(run: Run) -> tuple[Run, dict[str, list[str]]] | None:
         return None
     old = Run(run.reuse, complete=run.complete)
     alike = all(old.config[name] == run.config[name] for name in ("split_seed", "near_copies"))
-    if not (alike and old.record["format"] > 1 and any(old.path.rglob("curves.npz"))):
+    fine_tuned = any(name.endswith("/curves.npz") for name in folders.names(old.path))
+    if not (alike and old.record["format"] > 1 and fine_tuned):
         return None
     return (old, record.columns(old, "train")) if old.inputs_of("data") else None
 

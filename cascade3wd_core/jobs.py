@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import dataclasses
-import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Protocol
@@ -24,7 +23,7 @@ from cascade3wd_core.results import Results
 from cascade3wd_core.review import UNREACHABLE
 from cascade3wd_core.settings import Schema
 from cascade3wd_core.source import Source
-from cascade3wd_core.store import files
+from cascade3wd_core.store import files, folders
 from cascade3wd_core.store.cache import Cache
 from cascade3wd_core.store.run import Run
 from cascade3wd_core.tables import write_csv
@@ -151,7 +150,7 @@ def evaluate(
     overwrite: bool = False,
 ) -> None:
     if output:
-        if (output / "run.json").exists():
+        if Run(output).has("run.json"):
             raise UserError(f"--output={output} is a run folder, whose results stay. Pick another.")
         outputs.require_folder(output)
         outputs.require_free(outputs.evaluation_files(output), overwrite)
@@ -165,8 +164,7 @@ def evaluate(
     results = _scored(method, run, config, dataset)
     if not output:
         return results.show()
-    if hosts.is_leader():
-        outputs.remove_evaluation(output)
+    outputs.remove_evaluation(output)
     files.write_json(output / outputs.EVALUATION, {"config": config.to_dict(), "data": data})
     _publish(method, run, dataset, results, output)
     if dataset:
@@ -181,12 +179,13 @@ def evaluate(
 def refit(method: Method, trained: Run, config: ConfigDict, source: Source, output: Path) -> None:
     """Makes a run folder with the same networks, and thresholds that hold for other photos."""
     outputs.require_folder(output)
-    if any(output.glob("*")):
+    folders.remove_unfinished(output)
+    if folders.entries(output):
         raise UserError(f"--output={output} is in use. Pick a new or empty folder.")
     listing = source.for_scoring(trained)
     dataset = record.new_photos(trained, listing, method.restore(trained).sizes)
     dataset = with_validation(dataset, listing, config.split_seed)
-    with files.atomic_folder(output.resolve()) as holder:
+    with folders.atomic(output) as holder:
         run = dataclasses.replace(trained, path=holder)
         run.begin(config, dataset.classes)
         record.record_data(run, listing, dataset, trained.inputs_of("data"))
@@ -208,10 +207,9 @@ def _publish(
     """A report shows photos, so it needs the data set. By default it doubts the test labels."""
     results.write(folder)
     results.show()
-    if dataset and hosts.is_leader():
+    if dataset:
         doubts = doubts or Doubts.of(dataset, dataset.rows(TEST), results.probabilities)
-        method.report(run, dataset, results, doubts, folder)
-    hosts.wait_for_all()
+        hosts.by_leader(method.report)(run, dataset, results, doubts, folder)
 
 
 def _announce(folder: Path) -> None:
@@ -252,15 +250,18 @@ def predict(
         log.warning("All go to review, since the run could certify no threshold on its photos.")
 
 
+@hosts.by_leader
 def export(method: Method, run: Run, output: Path, overwrite: bool = False) -> None:
     outputs.require_apart(output, [run.path])
     outputs.require_folder(output)
-    earlier = Run(output).is_export and len([*output.rglob("run.json")]) == 1
-    if any(output.glob("*")) and not (earlier and overwrite):
+    folders.remove_unfinished(output)
+    earlier = Run(output).is_export
+    earlier = earlier and not any(name.endswith("/run.json") for name in folders.names(output))
+    if folders.entries(output) and not (earlier and overwrite):
         way_out = ", or pass --overwrite" if earlier else "; --overwrite replaces only an export"
         raise UserError(f"--output={output} is in use. Pick a new or empty folder{way_out}.")
-    with files.atomic_folder(output.resolve(), outputs.EXPORT_FILES if earlier else ()) as draft:
+    with folders.atomic(output, outputs.EXPORT_FILES if earlier else ()) as draft:
         method.export(run, draft)
         for name in ("run.json", "config.json"):
-            shutil.copy(run.path / name, draft)
+            files.copy(run.path / name, draft / name)
     log.info("Exported to %s.", output)

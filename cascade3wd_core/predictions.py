@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Iterable
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from cascade3wd_core import outputs
 from cascade3wd_core.classifier import Prediction
 from cascade3wd_core.data.decode import Photo
 from cascade3wd_core.errors import UserError
-from cascade3wd_core.store import files
+from cascade3wd_core.store import buckets, files
 from cascade3wd_core.tables import Row, write_csv
 
 COLUMNS = ["path", "label", "confidence", "decision", "error"]
@@ -24,10 +24,8 @@ def write(
     path: Path, predictions: Iterable[Prediction], photos: Iterable[Photo], top_k: int
 ) -> None:
     """Each row also leads from the file's own folder to its photo, so that it can be fed back."""
-    folder = path.resolve().parent
-    places = (
-        os.path.relpath(p.absolute(), folder) if isinstance(p, Path) else None for p in photos
-    )
+    folder = buckets.resolved(path).parent
+    places = (_way(folder, photo) for photo in photos)
     located = zip(predictions, places, strict=True)
     if path.suffix.lower() == ".csv":
         ranks = range(2, top_k + 1)
@@ -39,6 +37,14 @@ def write(
         for prediction, place in located:
             top = [{"label": label, "confidence": value} for label, value in prediction.top]
             print(files.to_json(prediction._asdict() | {"top": top, "file": place}), file=file)
+
+
+def _way(folder: Path, photo: Photo) -> str | None:
+    if not isinstance(photo, PurePath):
+        return None
+    if buckets.holds(photo):
+        return str(photo)
+    return str(Path(photo).absolute()) if buckets.holds(folder) else os.path.relpath(photo, folder)
 
 
 def _flat(prediction: Prediction) -> Row:

@@ -1,10 +1,12 @@
 """Process-wide JAX settings, which must be made before the first computation."""
 
 import atexit
+import contextlib
 import ctypes
 import gc
 import os
 import platform
+import time
 from pathlib import Path
 
 COMPILED_PROGRAM_BYTES = 2 << 30
@@ -22,6 +24,24 @@ def configure(cache_dir: Path, *, deterministic: bool) -> None:
         jax.config.update("jax_compilation_cache_dir", str(cache_dir / "compiled"))
         jax.config.update("jax_compilation_cache_max_size", COMPILED_PROGRAM_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+        _remove_damaged_programs(cache_dir / "compiled")
+
+
+def _remove_damaged_programs(folder: Path) -> None:
+    """JAX writes them in place, and would fail on one that a kill cut short at every later run."""
+    from jax._src.compilation_cache import decompress_executable
+
+    checked, began = folder / "checked", time.time()
+    since = checked.stat().st_mtime if checked.exists() else 0
+    for program in folder.glob("*-cache"):
+        try:
+            if program.stat().st_mtime >= since:
+                decompress_executable(program.read_bytes())
+        except Exception:  # Each of its codecs has an error of its own.
+            program.unlink(missing_ok=True)
+    with contextlib.suppress(OSError):
+        checked.touch()
+        os.utime(checked, (began - 1, began - 1))  # A file's time may lag the clock.
 
 
 def tune_memory() -> None:

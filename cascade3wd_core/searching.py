@@ -11,7 +11,7 @@ from cascade3wd_core.jobs import Method
 from cascade3wd_core.progress import log
 from cascade3wd_core.search import Hit, Index
 from cascade3wd_core.source import Source
-from cascade3wd_core.store import files
+from cascade3wd_core.store import buckets, files
 from cascade3wd_core.store.run import Run
 from cascade3wd_core.tables import write_csv
 
@@ -31,7 +31,7 @@ def search(
     """By the photos that `query` names, or else by `text`."""
     if output.suffix.lower() not in (".csv", ".html"):
         raise UserError(f"--output={output} must end in .csv or .html.")
-    outputs.require_apart(output, [*catalogue.paths, Path(query or "").expanduser()])
+    outputs.require_apart(output, [*catalogue.paths, buckets.path(query or "")])
     outputs.require_free([output], overwrite)
     listing, asked = catalogue.listing(labelled=False), _queries(query) if query else None
     as_page, names = output.suffix.lower() == ".html", asked.names if asked else [str(text)]

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from cascade3wd_core import hosts
 from cascade3wd_core.data import merging, record, sources
 from cascade3wd_core.data.listing import Listing, Templates
 from cascade3wd_core.errors import UserError
+from cascade3wd_core.store import buckets, files
 from cascade3wd_core.store.run import Run
 
 
@@ -18,12 +20,12 @@ class Source(NamedTuple):
 
     @property
     def paths(self) -> list[Path]:
-        return [Path(text).expanduser() for text in (self.data, *self.more) if text]
+        return [buckets.path(text) for text in (self.data, *self.more) if text]
 
     def listing(self, classes: Sequence[str] = (), *, labelled: bool = True) -> Listing:
         listed: list[tuple[Path, Listing]] = []
         for text in (self.data, *self.more) if self.data or not self.names else ():
-            path = Path(text or "").expanduser()
+            path = buckets.path(text or "")
             fits = any(self.templates) and sources.has_fields(path, self.templates)
             found = merging.list_corrections(path, listed) if labelled and not fits else None
             if not found:  # The first source must fit, or else its reader says why it does not.
@@ -31,9 +33,10 @@ class Source(NamedTuple):
                 found = sources.list_source(text, templates, labelled=labelled, classes=classes)
             listed.append((path, found))
         listing = merging.merged(listed)
+        _require_same_on_all_hosts(listing)
         if not self.names:
             return listing
-        names = merging.read_names(Path(self.names).expanduser())
+        names = merging.read_names(buckets.path(self.names))
         return merging.with_classes(listing, names, self.names)
 
     def for_scoring(self, run: Run) -> Listing:
@@ -47,3 +50,11 @@ class Source(NamedTuple):
                 "the photo: --product_from='{name}' for a folder, or '{path}' for such a column."
             )
         return listing
+
+
+def _require_same_on_all_hosts(listing: Listing) -> None:
+    """Each host reads some of the photos for all, so they must mean the same by a row."""
+    if hosts.count() > 1:
+        columns = listing.names, listing.labels, listing.splits, listing.products
+        if len({*hosts.gather(files.fingerprint(*columns))}) > 1:
+            raise UserError("--data lists other photos on some hosts. Give all the same files.")

@@ -21,7 +21,8 @@ gc.set_threshold(100_000)  # As the command does: most tests run its jobs in thi
 
 def pytest_collection_modifyitems(items):
     """Starts the slowest files first, so that both workers end together."""
-    items.sort(key=lambda item: item.path.name not in ("test_interruptions.py", "test_docs.py"))
+    slow = ("test_hosts.py", "test_buckets.py", "test_interruptions.py", "test_docs.py")
+    items.sort(key=lambda item: item.path.name not in slow)
 
 
 @pytest.fixture
@@ -40,3 +41,35 @@ def photos(tmp_path_factory):
     for split, count, start in [("train", 40, 0), ("validation", 20, 40), ("test", 15, 60)]:
         write_photos(root / split, count, start=start)
     return root
+
+
+@pytest.fixture(scope="session")
+def unseen(tmp_path_factory):
+    from tests.helpers import write_unseen_photos
+
+    return write_unseen_photos(tmp_path_factory.mktemp("unseen"))
+
+
+@pytest.fixture
+def start():
+    """Starts launch.py in a process that will not outlive the test."""
+    from tests import helpers
+
+    processes = []
+
+    def tracked(*flags, **options):
+        processes.append(helpers.start(*flags, **options))
+        return processes[-1]
+
+    yield tracked
+    for process in processes:
+        process.kill()
+
+
+@pytest.fixture
+def loopback_only():
+    """A command prefix that enters a network with nothing but loopback, for Gloo to listen on."""
+    from tests.processes import namespace
+
+    with namespace("hostname localhost && ip link set lo up", "--net", "--uts") as (prefix, _):
+        yield prefix

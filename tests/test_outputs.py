@@ -96,8 +96,7 @@ def test_an_export_replaces_only_an_export_and_keeps_what_was_added(folder):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--workdir=gs://bucket/run"], "not a local path"),
-        (["--mode=export", WORKDIR, "--output=s3://bucket/shop"], "not a local path"),
+        (["--mode=export", WORKDIR, "--output=s3://bucket/shop"], "neither local nor in gs://"),
         (["--mode=export", WORKDIR, "--output=shop.onnx"], "no .onnx file"),
         (["--mode=evaluate", WORKDIR, "--output=scores.csv"], "no .csv file"),
         (["--mode=compare", STORED, "--output=table.xlsx"], "must end in .csv"),

@@ -149,7 +149,7 @@ class Top(Part):
                 f"each image, not the shape {embeddings.shape[1:]}. Pool or flatten it."
             )
         head = Dense(heads * classes, zeroed=True, name="head")
-        with ops.products_in(self.precision):
+        with ops.products_in(embeddings.dtype):
             logits = head(dropout(embeddings, keys, rate, stream=0))
         return Outputs(logits.reshape(-1, heads, classes), embeddings)
 

@@ -5,8 +5,10 @@ matrix products and sums of shifted slices. The parameters are the same either w
 """
 
 import contextlib
+import contextvars
 import functools
 import operator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -18,14 +20,31 @@ from cascade3wd.backbones import winograd
 
 Pair = tuple[int, int]
 
+_platform: contextvars.ContextVar[str] = contextvars.ContextVar("platform")
 
-def _on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+
+def platform() -> str:
+    """What the program that is being traced will run on."""
+    return _platform.get(None) or jax.default_backend()
+
+
+@contextlib.contextmanager
+def built_for(name: str) -> Iterator[None]:
+    """Traces for another platform than this machine's: cpu, cuda, tpu or onnx."""
+    before = _platform.set(name)
+    try:
+        yield
+    finally:
+        _platform.reset(before)
+
+
+def is_accelerator() -> bool:
+    return platform() not in ("cpu", "onnx")
 
 
 def products_in(dtype: Any) -> contextlib.AbstractContextManager:
     """Makes float32 mean that. A GPU would round a product's inputs to 10 bits, and a TPU to 7."""
-    exact = dtype == jnp.float32 and not _on_cpu()
+    exact = dtype == jnp.float32 and is_accelerator()
     return jax.default_matmul_precision("highest") if exact else contextlib.nullcontext()
 
 
@@ -65,7 +84,7 @@ def conv(x: Array, kernel: Array, stride: int, padding: Pair) -> Array:
     """A convolution, which is depthwise if the kernel has one input channel and `x` has more."""
     height, width, inputs, outputs = kernel.shape
     area, depthwise = x.shape[1] * x.shape[2], inputs < x.shape[-1]
-    if not _on_cpu():
+    if platform() != "cpu":
         return plain_conv(x, kernel, stride, padding)
     if depthwise and area <= 2 * height * width:
         return _small_depthwise(x, kernel, stride, padding)

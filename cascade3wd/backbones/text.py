@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from cascade3wd.backbones import sources
+from cascade3wd.backbones import ops, sources
 from cascade3wd.backbones.checkpoint import Checkpoint, imported
 from cascade3wd.backbones.family import Unsupported, renamed
 from cascade3wd.backbones.layers import Dense, layer_norm
@@ -84,7 +84,8 @@ def text_tower(name: str) -> Callable[[Sequence[str]], np.ndarray]:
         embeddings = np.empty((len(tokens), encoder.features), np.float32)
         for start in range(0, len(tokens), BATCH):
             rows = slice(start, start + BATCH)
-            embeddings[rows] = encode(variables, vocabulary[tokens[rows]] + positions)
+            with ops.products_in(np.float32):
+                embeddings[rows] = encode(variables, vocabulary[tokens[rows]] + positions)
         return embeddings[: len(texts)]
 
     return embed

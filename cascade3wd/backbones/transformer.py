@@ -111,7 +111,8 @@ def _resampled(grid: Array, rows: int, columns: int, antialias: bool) -> Array:
         return grid
     if antialias:  # PyTorch then changes to JAX's kernel.
         return jax.image.resize(grid, (rows, columns, width), "cubic")
-    return jnp.einsum("ih,jw,hwc->ijc", _bicubic(side, rows), _bicubic(side, columns), grid)
+    down, across = _bicubic(side, rows), _bicubic(side, columns)
+    return jnp.einsum("ih,jw,hwc->ijc", down, across, grid, precision="highest")
 
 
 class Embeddings(Weighted):

@@ -21,7 +21,7 @@ def doubts(run: Run, dataset: Dataset) -> Doubts:
     decisions, pooled, found = Decisions.load(run), "cascade", []
     decisions = decisions.with_policies([pooled], Evidence.stored(run).tuning)
     for split, name in enumerate(SPLITS):
-        if (run.path / f"probabilities/{name}.npz").exists():
+        if run.has(f"probabilities/{name}.npz"):
             verdicts = Observations.stored(run, name).verdicts
             answers = np.asarray(decisions.route(verdicts, pooled).exits[-1])
             found.append(Doubts.of(dataset, dataset.rows(split), answers, verdicts[-1].familiarity))

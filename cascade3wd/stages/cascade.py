@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Callable, Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -25,6 +24,7 @@ from cascade3wd_core.data.decode import Photo
 from cascade3wd_core.data.pixels import Pixels
 from cascade3wd_core.errors import UserError
 from cascade3wd_core.search import Described
+from cascade3wd_core.store import buckets
 from cascade3wd_core.store.cache import Cache
 from cascade3wd_core.store.run import Run
 
@@ -156,7 +156,7 @@ restore = Cascade
 
 def load(workdir: str | os.PathLike[str]) -> Cascade:
     """Restores the cascade in a run folder or an export. It runs no code from there."""
-    run = Run(Path(workdir).expanduser(), complete=schema.complete)
+    run = Run(buckets.path(workdir), complete=schema.complete)
     run.require_method("cascade3wd")
     runtime.configure(run.cache.folder, deterministic=run.config.deterministic)
     return Cascade(run)

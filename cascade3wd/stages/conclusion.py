@@ -1,7 +1,6 @@
 """The steps after the networks: every stage's probabilities, and the decisions fitted on them."""
 
 import dataclasses
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -21,7 +20,7 @@ from cascade3wd_core.data.dataset import Dataset
 from cascade3wd_core.data.listing import SPLITS
 from cascade3wd_core.data.splits import TEST, TRAIN, VALIDATION
 from cascade3wd_core.review import Sample
-from cascade3wd_core.store import files
+from cascade3wd_core.store import files, folders
 from cascade3wd_core.store.run import Run
 from cascade3wd_core.strangers import Limits
 
@@ -100,5 +99,5 @@ def refit(trained: Run, run: Run, dataset: Dataset) -> None:
     stages = stages_of(trained.config, read_groups(trained))
     models = load_models(trained, stages)
     for step in ("groups", *models):
-        shutil.copytree(trained.finished(step), run.path / step)
+        folders.copy(trained.finished(step), run.path / step)
     conclude(run, dataset, stages, from_pixels(models, dataset))

@@ -61,7 +61,7 @@ class Evidence(NamedTuple):
         """Validation photos, and training photos where every stage can leave each one out."""
         units, validation = record.units(run), Observations.stored(run, "validation")
         evidence = cls.of_validation(run.config, validation, units[VALIDATION])
-        if not (run.path / "probabilities/train.npz").exists():
+        if not run.has("probabilities/train.npz"):
             return evidence
         training, everyone = Observations.stored(run, "train"), np.ones(len(units[TRAIN]), bool)
         # Left out, a class's only photo is always missed, which says nothing of new photos.

@@ -61,14 +61,14 @@ def seconds_to_label(multiply_adds: float, size: tuple[int, int], precision: str
 def _multiply_adds_a_second(precision: str) -> float:
     """Over all devices, in a transformer's typical product."""
     dtype = devices.dtype(precision)
-    rows = jnp.ones((200 * devices.inference_batch() // jax.device_count(), 768), dtype)
+    rows = jnp.ones((200 * devices.inference_batch() // devices.count(), 768), dtype)
     kernel = jnp.ones((768, 3072), jnp.bfloat16 if devices.has_fast_products(precision) else dtype)
     product, times = jax.jit(ops.dense), []
     for _ in range(4):
         start = time.perf_counter()
         product(rows, kernel).block_until_ready()
         times.append(time.perf_counter() - start)
-    return jax.device_count() * len(rows) * kernel.size / min(times)
+    return devices.count() * len(rows) * kernel.size / min(times)
 
 
 def _seconds_to_decode(listing: Listing, sizes: list[tuple[int, int]]) -> float:

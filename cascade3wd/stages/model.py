@@ -120,10 +120,13 @@ class Model:
     def with_top(self, variables: Variables) -> "Model":
         return dataclasses.replace(self, weights=self.weights._replace(top=variables))
 
+    def read(self, weights: Weights, pixels: jax.Array) -> Readout:
+        """The whole network as one pure function of uint8 pixels."""
+        above = jax.tree.map(jnp.asarray, Heads(weights.top, self.scopes, self.kernel_head))
+        return self._read(above, _features(self.trunk)(weights.trunk, pixels))
+
     def forward(self, weights: Weights, pixels: jax.Array) -> jax.Array:
-        """The whole network as one pure function, from uint8 pixels to probabilities."""
-        features = _features(self.trunk)(weights.trunk, pixels)
-        return self._read(Heads(weights.top, self.scopes, self.kernel_head), features).probabilities
+        return self.read(weights, pixels).probabilities
 
     def differentiable(self) -> tuple[Callable[[Any, jax.Array], Outputs], Any]:
         """The network as a function of its parameters and of pixels, and those parameters.
@@ -203,6 +206,10 @@ class Model:
         columns = cached_rows.fetch(cache, table, pixels.ids[rows], layout, fill, title)
         return Features(columns["features"], rows)
 
+    @property
+    def flat_weights(self) -> dict[str, Any]:
+        return traverse_util.flatten_dict(self.weights._asdict(), sep="/")
+
     def save(self, folder: Path, *, plain: bool = False) -> None:
         """Writes an Orbax checkpoint, or with `plain` a safetensors file."""
         backbone = self.spec.backbone
@@ -223,8 +230,7 @@ class Model:
             files.write_arrays(folder / KERNEL_HEAD, arrays)
         files.write_json(folder / "network.json", description)
         if plain:
-            flat = traverse_util.flatten_dict(self.weights._asdict(), sep="/")
-            files.write_bytes(folder / PLAIN_WEIGHTS, safetensors.numpy.save(flat))
+            files.write_bytes(folder / PLAIN_WEIGHTS, safetensors.numpy.save(self.flat_weights))
         else:
             from cascade3wd_core.store import checkpoints
 
@@ -237,9 +243,9 @@ class Model:
             spec = Spec.from_json(description["spec"])
             scopes = np.array(description["scopes"], np.int32)
         BACKBONES.warn_if_edited(backbones.family_name(spec.backbone), description.get("digest"))
-        if (folder / PLAIN_WEIGHTS).exists():
+        if files.exists(folder / PLAIN_WEIGHTS):
             with files.reading(folder / PLAIN_WEIGHTS):
-                flat = safetensors.numpy.load_file(folder / PLAIN_WEIGHTS)
+                flat = safetensors.numpy.load(files.read_bytes(folder / PLAIN_WEIGHTS))
             parts = traverse_util.unflatten_dict(flat, sep="/")
         else:
             from cascade3wd_core.store import checkpoints  # Orbax takes a second to import.

@@ -26,7 +26,7 @@ from cascade3wd_core.data.dataset import Dataset
 from cascade3wd_core.data.splits import TRAIN, VALIDATION, stratified_sample
 from cascade3wd_core.growth import Earlier
 from cascade3wd_core.progress import log
-from cascade3wd_core.store import checkpoints, code, files
+from cascade3wd_core.store import code, files, folders
 from cascade3wd_core.store.run import Run
 
 # Less than all, so that --reuse still spares the networks' training after a gate is edited.
@@ -80,7 +80,7 @@ class _Training:
         def held_out(folder: str, _: np.ndarray) -> Readout:
             return Readout(**files.read_arrays(self.run.path / folder / HELD_OUT))
 
-        everywhere = all((self.run.path / folder / HELD_OUT).exists() for folder in stage_of)
+        everywhere = all(self.run.has(f"{folder}/{HELD_OUT}") for folder in stage_of)
         conclude(self.run, self.dataset, stages, runner, held_out if everywhere else None)
 
     def start(self, stage: str, scopes: np.ndarray, solved: bool) -> Model:
@@ -193,7 +193,7 @@ class _Training:
         )
         made_by = files.fingerprint(code.of(*TRAINING_CODE), start.code, parts.digests(settings))
         folder = self.run.step(member.folder, inputs, build, made_by)
-        checkpoints.discard(folder / "progress")
+        folders.remove(folder / "progress")
         self.models[member.folder] = Model.load(folder, config.precision)
 
     def descend(

@@ -17,7 +17,7 @@ def resumed(
 ) -> Model | None:
     """`start` with the earlier run's top, if that began as it does and was trained alike."""
     then, path = earlier.run.config, earlier.run.path / folder
-    if stage not in networks(config) or not (path / "curves.npz").exists():
+    if stage not in networks(config) or not files.exists(path / "curves.npz"):
         return None
 
     def recipe(of: ConfigDict) -> list:

@@ -6,6 +6,7 @@ traceback as the process ends. Here a failure to write is raised by the call tha
 
 import contextlib
 import os
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,8 +16,10 @@ from tensorboardX import RecordWriter, summary
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 
 from cascade3wd_core import hosts
+from cascade3wd_core.store import buckets, files
 
 FLUSH_SECONDS = 5  # A flush waits for the disk.
+UPLOAD_SECONDS = 60
 
 
 @contextlib.contextmanager
@@ -25,17 +28,28 @@ def recorder(folder: Path, first_step: int) -> Iterator[Callable[[str, float, in
     if not hosts.is_leader():
         yield lambda *_: None
         return
-    folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"events.out.tfevents.{int(time.time())}.{os.getpid()}"
-    with contextlib.closing(RecordWriter(str(path))) as records:
+    with contextlib.ExitStack() as stack:
+        local, patience = path, FLUSH_SECONDS
+        if buckets.holds(path):  # An object cannot grow, so it is sent whole each time.
+            local = Path(stack.enter_context(tempfile.TemporaryDirectory()), path.name)
+            patience = UPLOAD_SECONDS
+        local.parent.mkdir(parents=True, exist_ok=True)
+        records = stack.enter_context(contextlib.closing(RecordWriter(str(local))))
         flushed_at = 0.0
+
+        @stack.callback
+        def flush() -> None:
+            records.flush()
+            if local != path:
+                files.write_bytes(path, local.read_bytes())
 
         def write(**fields: Any) -> None:
             nonlocal flushed_at
             now = time.time()
             records.write(Event(wall_time=now, **fields).SerializeToString())
-            if now - flushed_at > FLUSH_SECONDS:
-                records.flush()
+            if now - flushed_at > patience:
+                flush()
                 flushed_at = now
 
         write(file_version="brain.Event:2")

@@ -17,7 +17,7 @@ from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
 from cascade3wd_core.data import colour, jpeg, prefetch
 from cascade3wd_core.errors import UserError
-from cascade3wd_core.store import files
+from cascade3wd_core.store import buckets, files
 
 MAX_PIXELS = 250_000_000
 HUGE_PIXELS = 64_000_000  # Larger images are read one at a time, and reduced as they are.
@@ -62,7 +62,7 @@ def shown(photo: Photo, side: int | None) -> Shown:
     A JPEG may come at a fraction of its size, but no less than `side` either way. An image that
     is still above `HUGE_PIXELS` is reduced to about `REDUCED_PIXELS`, whatever `side` is.
     """
-    image = _open(photo)
+    image = _open(photo := fetched(photo))
     area, is_file = _area(image), not isinstance(photo, np.ndarray | Image.Image)
     if side and is_file:
         # A JPEG decodes several times faster at 1/2 to 1/8 of its size. The square request holds
@@ -77,6 +77,11 @@ def shown(photo: Photo, side: int | None) -> Shown:
             if whole := jpeg.completed(content, len(image.getbands()), _full_digest):
                 return shown(whole, side)
         raise
+
+
+def fetched(photo: Photo) -> Photo:
+    """The content of a photo in a bucket. Any other stays as it is."""
+    return buckets.read(photo) if buckets.holds(photo) else photo
 
 
 def draft_side(sizes: Sequence[Size]) -> int:
@@ -116,6 +121,8 @@ def guarded(function: Callable[..., Result], *arguments: Any) -> Result | str:
     """What a function that reads one photo returns, or why it failed."""
     try:
         return function(*arguments)
+    except buckets.Unreachable:
+        raise
     except UnidentifiedImageError:
         return "empty, or not an image"
     except Image.DecompressionBombError:
@@ -132,7 +139,7 @@ def shown_size(photo: Photo) -> Size | None:
     """A photo's upright size from its header, or None if it is not a readable image."""
 
     def measure() -> Size:
-        image = _open(photo)
+        image = _open(fetched(photo))
         # A PNG's EXIF may lie behind its pixels, so Pillow loads them.
         with _room_for(image, close=image is not photo):
             turned = _orientation(image) in (5, 6, 7, 8)

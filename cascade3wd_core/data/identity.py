@@ -24,7 +24,7 @@ def digest(image: Image.Image) -> str:
 
 
 def identify(photo: Photo, sizes: Sequence[Size], draft_side: int = SIDE) -> Identified:
-    smaller, larger = sorted([SIDE, draft_side])
+    photo, (smaller, larger) = decode.fetched(photo), sorted([SIDE, draft_side])
     image, area = decode.shown(photo, smaller)
     # A photo that was not reduced for the smaller side would not be for the larger.
     same = smaller == larger or image.width * image.height == area

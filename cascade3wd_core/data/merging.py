@@ -3,7 +3,8 @@
 import dataclasses
 import re
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import cast
 
 from cascade3wd_core.data import paths, table
 from cascade3wd_core.data.decode import Photo
@@ -11,6 +12,7 @@ from cascade3wd_core.data.labels import refuse_near_twins
 from cascade3wd_core.data.listing import Listing, class_name
 from cascade3wd_core.errors import UserError, some
 from cascade3wd_core.progress import log
+from cascade3wd_core.store import buckets
 
 # The tables that we write, by the headings that tell them from a user's own manifest.
 _OURS = {"predicted": {"confidence", "decision"}, "suspected": {"suggestion", "score"}}
@@ -51,7 +53,7 @@ def list_corrections(path: Path, earlier: Sequence[tuple[Path, Listing]]) -> Lis
     lost = [
         row["path"]
         for row, at in zip(rows, photos, strict=True)
-        if isinstance(at, Path) and not paths.is_file(at)
+        if isinstance(at, PurePath) and not paths.is_file(cast(Path, at))
     ]
     if lost or not rows:
         raise UserError(
@@ -77,8 +79,8 @@ def merged(sources: Sequence[tuple[Path, Listing]]) -> Listing:
         changed, before = 0, len(entries)
         for row, (name, label) in enumerate(zip(listing.names, listing.labels, strict=True)):
             photo, place = listing.photo(row), len(entries)
-            if isinstance(photo, Path):
-                place = place_of.setdefault(photo.resolve(), place)
+            if isinstance(photo, PurePath):
+                place = place_of.setdefault(buckets.resolved(cast(Path, photo)), place)
             elif listing.origins or not before:  # An archive's photo has only its name.
                 place = place_of.setdefault(name, place)
             if place < before:

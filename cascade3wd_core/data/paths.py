@@ -10,6 +10,7 @@ from pathlib import Path
 
 from cascade3wd_core.data import decode
 from cascade3wd_core.data.listing import class_name
+from cascade3wd_core.store import buckets
 
 # A file with one of these endings is meant as an image, so it is reported if it is not one.
 IMAGE_SUFFIXES = (
@@ -27,21 +28,33 @@ def has_image_suffix(name: str) -> bool:
 
 def is_file(path: Path) -> bool:
     """Unlike `Path.is_file`, this takes any cell's text, however long."""
-    return os.path.isfile(path)  # noqa: PTH113
+    return path.is_file() if buckets.holds(path) else os.path.isfile(path)  # noqa: PTH113
 
 
-def find_images(folder: Path, prefix: str = "", above: tuple[Path, ...] = ()) -> Iterator[str]:
+def find_images(folder: Path) -> Iterator[str]:
     """The relative path of each image below `folder`, in a fixed order, through links."""
+    if not buckets.holds(folder):
+        return _find_on_disk(folder, "", ())
+    found = sorted(name.split("/") for name in buckets.sizes_below(folder))
+    names = ("/".join(parts) for parts in found if not any(map(_is_clutter, parts)))
+    return (name for name in names if has_image_suffix(name) or _is_image(folder / name))
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith(".") or name in _CLUTTER
+
+
+def _find_on_disk(folder: Path, prefix: str, above: tuple[Path, ...]) -> Iterator[str]:
     real = folder.resolve()
     if real in above:  # A link back up the tree.
         return
     with os.scandir(folder) as scan:
         entries = sorted((entry.name, entry.is_dir()) for entry in scan)
     for name, is_folder in entries:
-        if name.startswith(".") or name in _CLUTTER:
+        if _is_clutter(name):
             continue
         if is_folder:
-            yield from find_images(folder / name, f"{prefix}{name}/", (*above, real))
+            yield from _find_on_disk(folder / name, f"{prefix}{name}/", (*above, real))
         elif has_image_suffix(name) or _is_image(folder / name):
             yield prefix + name
 
@@ -64,6 +77,12 @@ def locator(root: Path) -> Callable[[str], Path]:
         return found
 
     def locate(name: str) -> Path:
+        if buckets.holds(name):
+            return buckets.path(name)
+        if buckets.holds(root) and name.startswith("/"):
+            return Path(name)
+        if buckets.holds(root) and ".." in name.split("/"):  # A bucket takes that for a name.
+            return buckets.resolved(root / name)
         whole = _POINT_ZERO.sub("", name)
         if (name.isascii() and has_image_suffix(name) and whole == name) or is_file(root / name):
             return root / name

@@ -2,8 +2,9 @@
 
 import dataclasses
 import hashlib
+import itertools
 from collections.abc import Sequence
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from cascade3wd_core.data import copies, decode, identity, prefetch
 from cascade3wd_core.data.decode import Photo, Size
 from cascade3wd_core.data.listing import Listing
 from cascade3wd_core.errors import UserError
-from cascade3wd_core.store import code, files, rows
+from cascade3wd_core.store import buckets, code, files, rows
 from cascade3wd_core.store.cache import Arrays, Cache
 
 
@@ -59,22 +60,25 @@ def load_pixels(
     """The sizes that are `rare`, being needed of few photos, are decoded when they are read."""
     names = {size: "{}x{}".format(*size) for size in sizes if size not in rare}
     side, everyone = decode.draft_side(sizes), range(len(listing))
-    ids = np.array([*prefetch.threaded(lambda r: _content(listing.photo(r)), everyone, chunk=256)])
+    hashed = prefetch.over_hosts(lambda row: _content(listing.photo(row)), everyone, 1 << 16, 64)
+    ids = np.array([*itertools.chain.from_iterable(hashed)])
     key = files.fingerprint(side, code.of("cascade3wd_core/data"), PIL.__version__)
 
     def read(row: int) -> identity.Identified | str:
         return decode.guarded(identity.identify, listing.photo(row), [*names], side)
 
     def fill(places: np.ndarray, arrays: Arrays, bar: Any) -> bool:
-        for row, image in enumerate(prefetch.threaded(read, places.tolist())):
+        lasting, decoded = True, prefetch.over_hosts(read, places.tolist(), 512)
+        for row, image in enumerate(itertools.chain.from_iterable(decoded)):
             bar.update()
             if isinstance(image, str):
                 arrays["errors"][row] = image.encode(errors="backslashreplace")
+                lasting &= image != decode.OUT_OF_MEMORY  # The next job may have more.
                 continue
             for name, pixels in zip(names.values(), image.pixels, strict=True):
                 arrays[name][row] = pixels
             arrays["digests"][row], arrays["sketches"][row] = image.digest, image.sketch
-        return decode.OUT_OF_MEMORY.encode() not in arrays["errors"]  # The next job may have more.
+        return lasting
 
     layout = {name: ((*size, 3), "uint8") for size, name in names.items()} | {
         "digests": ((), "S32"),
@@ -95,10 +99,14 @@ def _content(photo: Photo) -> str:
     if isinstance(photo, Image.Image):
         read = decode.guarded(lambda: identity.digest(decode.shown(photo, None).image))
         return files.fingerprint(read)
-    if not isinstance(photo, Path):
+    if not isinstance(photo, PurePath):
         return files.fingerprint(photo)
     try:
-        with photo.open("rb", buffering=0) as file:
+        if buckets.holds(photo):
+            return hashlib.sha1(buckets.read(photo)).hexdigest()
+        with Path(photo).open("rb", buffering=0) as file:
             return hashlib.file_digest(file, "sha1").hexdigest()
+    except buckets.Unreachable:
+        raise
     except (OSError, ValueError) as error:
         return files.fingerprint(type(error).__name__, getattr(error, "errno", None))

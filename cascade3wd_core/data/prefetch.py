@@ -1,11 +1,14 @@
 """Iterators that work ahead of their consumer, in order and in bounded memory."""
 
 import collections
+import contextvars
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
+
+from cascade3wd_core import hosts
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -26,7 +29,7 @@ def in_order(
     pool = ThreadPoolExecutor(threads)
     try:
         for item in items:
-            pending.append(pool.submit(function, item))
+            pending.append(pool.submit(contextvars.copy_context().run, function, item))
             if len(pending) > depth:
                 yield pending.popleft().result()
         while pending:
@@ -51,3 +54,17 @@ def ahead(items: Iterable[Item], depth: int = 2) -> Iterator[Item]:
     iterator = iter(items)
     taken = in_order(lambda _: [*itertools.islice(iterator, 1)], itertools.count(), 1, depth)
     return itertools.chain.from_iterable(itertools.takewhile(bool, taken))
+
+
+def over_hosts(
+    function: Callable[[Item], Result], items: Iterable[Item], size: int, chunk: int = 8
+) -> Iterator[list[Result]]:
+    """`threaded` in lists of `size`, one ahead. Each host does a part, and gets all the results."""
+    count, index = hosts.count(), hosts.index()
+
+    def own_part(some: list[Item]) -> list[Result]:
+        start, stop = (len(some) * host // count for host in (index, index + 1))
+        return [*threaded(function, some[start:stop], chunk)]
+
+    for part in ahead(map(own_part, chunks(items, size)), 1):
+        yield [*itertools.chain.from_iterable(hosts.gather(part))]

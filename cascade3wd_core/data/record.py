@@ -113,7 +113,7 @@ def has_products(run: Run) -> bool:
 
 
 def is_refitted(run: Run) -> bool:
-    return (run.path / INHERITED).exists()
+    return run.has(INHERITED)
 
 
 def _fitted(run: Run) -> tuple[Photos, int]:

@@ -32,7 +32,7 @@ def apply(
         products = part.products or [""] * len(part)
         for at, (label, split) in enumerate(zip(part.labels, part.splits, strict=True)):
             name = posixpath.normpath(str(part.photo(at)).replace("\\", "/"))
-            name = name.removeprefix(posixpath.normpath(root.as_posix()) + "/")
+            name = name.removeprefix(posixpath.normpath(str(root).replace("\\", "/")) + "/")
             if (other := named_by.setdefault(class_name(name), sidecar)) != sidecar:
                 raise UserError(f"In {root}, {some([other, sidecar])} both list {name}. Keep one.")
             row = on_disk.get(class_name(name))

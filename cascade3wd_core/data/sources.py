@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from cascade3wd_core.data.templates import fields, flag, plain
 from cascade3wd_core.data.tfds import list_tfds
 from cascade3wd_core.errors import UserError, some
 from cascade3wd_core.progress import log
-from cascade3wd_core.store import files
+from cascade3wd_core.store import buckets, files
 
 SAMPLE = Path(__file__).parent / "sample" / "fashion_mnist.npz"
 
@@ -31,7 +31,7 @@ def list_source(
     the one that gives a trained model's `classes` wins. A photo without a class has the label "".
     """
     text = str(source or SAMPLE)
-    path = Path(text).expanduser()
+    path = buckets.path(text)
     is_tfds = text.startswith("tfds:")
     if not is_tfds and not path.exists():
         raise UserError(
@@ -45,7 +45,7 @@ def list_source(
             f"{given['path']} needs a manifest, and {text} is a folder. "
             + (folders.manifest_advice(path) or "Leave the flag out.")
         )
-    if given and not (is_folder or is_manifest):
+    if given and not (is_folder or is_manifest or is_tfds):
         raise UserError(
             f"{source or 'The bundled sample'} has no columns or folders to fill a template "
             f"from. Leave out {some(given.values())}."
@@ -55,7 +55,7 @@ def list_source(
         templates = Templates(templates.path)
 
     if is_tfds:
-        listing = list_tfds(text.removeprefix("tfds:"))
+        listing = list_tfds(text.removeprefix("tfds:"), templates, labelled=labelled)
     elif is_folder and labelled:
         listing = folders.list_labelled(path, templates, classes)
     elif is_folder:
@@ -83,6 +83,8 @@ def list_source(
 def has_fields(path: Path, templates: Templates) -> bool:
     """Whether a source offers every name that the templates have in braces."""
     wanted = {plain(name) for template in templates for name in fields(template)}
+    if str(path).startswith("tfds:"):
+        return True
     if path.is_dir():
         return not templates.path and all(re.fullmatch(r"folder\d*|name", name) for name in wanted)
     found = table.find_table(path, {*wanted, "path"})
@@ -105,7 +107,7 @@ def list_in_memory(photos: Any, labels: Any, splits: Any = None, products: Any =
     """Photos that a program holds, as paths, images or arrays, with a value each in the columns."""
     if labels is None:
         raise UserError("A list of photos needs `labels`.")
-    photos = [Path(photo).expanduser() if isinstance(photo, str) else photo for photo in photos]
+    photos = [buckets.path(photo) if isinstance(photo, str) else photo for photo in photos]
     columns = {"labels": labels, "splits": splits, "products": products}
     texts = {name: [""] * len(photos) for name in columns}
     for name, column in columns.items():
@@ -117,7 +119,7 @@ def list_in_memory(photos: Any, labels: Any, splits: Any = None, products: Any =
     if strangers := {split for split in texts["splits"] if split and not split_called(split)}:
         raise UserError(f"Splits are train, validation or test, not {some(sorted(strangers))}.")
     return Listing(
-        [str(photo if isinstance(photo, Path) else row) for row, photo in enumerate(photos)],
+        [str(photo if isinstance(photo, PurePath) else row) for row, photo in enumerate(photos)],
         [*map(class_name, texts["labels"])],
         [*map(split_called, texts["splits"])],
         photos.__getitem__,

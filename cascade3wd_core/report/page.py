@@ -8,7 +8,7 @@ from cascade3wd_core import settings
 from cascade3wd_core.report.charts import Chart
 from cascade3wd_core.report.parts import Gallery, Section, data_uri
 from cascade3wd_core.results import Results
-from cascade3wd_core.store import files
+from cascade3wd_core.store import buckets, files
 from cascade3wd_core.store.run import Run
 from cascade3wd_core.tables import Table
 
@@ -26,7 +26,7 @@ def write(run: Run, results: Results, sections: list[Section], folder: Path) -> 
     setup = Table.of_columns("", {"setting": [*values], "value": [*map(str, values.values())]})
     sections = [section for section in sections if section.text or section.parts]
     sections = [*sections, Section("Settings and versions", "", [setup])]
-    html = render(run.path.resolve().name, results.headline, results.remarks, sections)
+    html = render(buckets.resolved(run.path).name, results.headline, results.remarks, sections)
     files.write_text(folder / "report.html", html)
 
 

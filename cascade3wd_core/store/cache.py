@@ -1,14 +1,21 @@
-"""A bounded store on disk for arrays that can be rebuilt: decoded images and trunk outputs."""
+"""A bounded store on disk for arrays that can be rebuilt: decoded images and trunk outputs.
+
+Of the hosts that see one folder, only the first checks and writes it. The others map its files.
+"""
 
 import contextlib
 import dataclasses
+import errno
+import functools
+import json
 import math
 import os
 import shutil
 import tempfile
+import uuid
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import filelock
 import numpy as np
@@ -24,6 +31,7 @@ DEFAULT_GIGABYTES = 100.0
 
 Arrays = dict[str, np.ndarray]
 Layout = Mapping[str, tuple[tuple[int, ...], Any]]  # Each array's shape and dtype, by name.
+Value = TypeVar("Value")
 
 
 class Entry(NamedTuple):
@@ -40,16 +48,42 @@ class Cache:
         """The entry under `key`, made by `fill` if it is missing or damaged.
 
         `fill` writes into empty arrays of the given layout, and returns notes that JSON can hold.
+        It runs on every host, and must not read back what it writes.
         """
-        path = self.folder / "arrays" / key
-        entry = _open(path, layout)
-        # Filling may need every host, so one host's miss is a miss for all.
-        if hosts.on_any(entry is None) or entry is None:
-            return self._build(path, layout, fill)
-        return entry
+        with self._turn(key):
+            # Filling may need every host, so one folder's miss is a miss for all.
+            if not hosts.on_any(not self.by_keeper(lambda: self.is_intact(key, layout))):
+                return self.open(key, layout)
+            self.by_keeper(lambda: self._make_room(_bytes(layout)))
+            if _keeper(self.folder, hosts.count()) != hosts.index():
+                fill({name: _sink(*form) for name, form in layout.items()})
+                hosts.wait_for_all()
+                return self.open(key, layout)
+            entry = self._build(self.folder / "arrays" / key, layout, fill)
+            hosts.wait_for_all()
+            return entry
 
-    def find(self, key: str, layout: Layout) -> Entry | None:
-        return _open(self.folder / "arrays" / key, layout)
+    def by_keeper(self, function: Callable[[], Value]) -> Value:
+        """What a function gives on the host that keeps this folder."""
+        return hosts.by_host(_keeper(self.folder, hosts.count()), function)
+
+    def open(self, key: str, layout: Layout) -> Entry:
+        path = self.folder / "arrays" / key
+        arrays = {name: _map(path / f"{name}.bin", "r", *layout[name]) for name in layout}
+        return Entry(arrays, json.loads((path / "entry.json").read_bytes())["notes"])
+
+    def is_intact(self, key: str, layout: Layout) -> bool:
+        """An entry that is gets marked as used, and a damaged one is removed."""
+        if not (path := self.folder / "arrays" / key).exists():
+            return False
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            (arrays, notes), record = self.open(key, layout), path / "entry.json"
+            if files.fingerprint(*arrays.values(), notes) == files.read_json(record)["checksum"]:
+                record.touch()
+                return True
+        log.warning("Rebuilding the damaged cache entry %s.", path)
+        shutil.rmtree(path, ignore_errors=True)
+        return False
 
     def peek(self, pattern: str, name: str, dtype: Any) -> Iterator[tuple[str, np.ndarray]]:
         """The keys that match, each with one of its flat arrays, which is not checked."""
@@ -59,11 +93,23 @@ class Cache:
 
     def forget(self, key: str) -> None:
         """Removes an entry. Arrays that are already open stay readable."""
-        shutil.rmtree(self.folder / "arrays" / key, ignore_errors=True)
+        hosts.wait_for_all()
+        self.by_keeper(lambda: shutil.rmtree(self.folder / "arrays" / key, ignore_errors=True))
+
+    @contextlib.contextmanager
+    def _turn(self, key: str) -> Iterator[None]:
+        """Makes the jobs of a sweep wait for one another, rather than each build the same entry."""
+        if hosts.count() > 1:  # Two such jobs could each hold what the other waits for.
+            yield
+            return
+        with filelock.FileLock(lock := self.folder / "turns" / key):
+            try:
+                yield
+            finally:
+                lock.unlink(missing_ok=True)
 
     def _build(self, path: Path, layout: Layout, fill: Callable[[Arrays], Any]) -> Entry:
         path.parent.mkdir(parents=True, exist_ok=True)
-        self._make_room(sum(math.prod(s) * np.dtype(d).itemsize for s, d in layout.values()))
         draft = Path(tempfile.mkdtemp(dir=path.parent, prefix="partial-"))
         try:
             with filelock.FileLock(draft / "lock"):
@@ -72,10 +118,13 @@ class Cache:
                 checksum = files.fingerprint(*arrays.values(), notes)
                 record = files.to_json({"checksum": checksum, "notes": notes})
                 (draft / "entry.json").write_text(record, "utf-8", "backslashreplace")
+                for name in layout if hosts.count() > 1 else ():  # Others may read it over NFS.
+                    with (draft / f"{name}.bin").open("rb") as file:
+                        os.fsync(file.fileno())
                 try:
                     draft.rename(path)
-                except OSError:
-                    if not path.exists():  # Otherwise another job made the same entry first.
+                except OSError as error:
+                    if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):  # Made by another job.
                         raise
         finally:
             shutil.rmtree(draft, ignore_errors=True)
@@ -83,6 +132,9 @@ class Cache:
 
     def require(self, needed: int) -> int:
         """The bytes that the arrays may take, which must be at least `needed`."""
+        return self.by_keeper(lambda: self._room(needed))
+
+    def _room(self, needed: int) -> int:
         limit = int(self.gigabytes * 1e9)
         if needed > limit:
             raise UserError(
@@ -101,7 +153,7 @@ class Cache:
         return min(limit, available)
 
     def _make_room(self, needed: int) -> None:
-        room, sizes = self.require(needed), self._sizes()
+        room, sizes = self._room(needed), self._sizes()
         used = sum(sizes.values())
         for entry, size in sizes.items():
             if used + needed <= room:
@@ -133,17 +185,27 @@ def _allocate(path: Path, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return array
 
 
-def _open(path: Path, layout: Layout) -> Entry | None:
-    if not path.exists():
-        return None
-    try:
-        record = files.read_json(path / "entry.json")
-        arrays = {name: _map(path / f"{name}.bin", "r", *layout[name]) for name in layout}
-        if files.fingerprint(*arrays.values(), record["notes"]) == record["checksum"]:
-            (path / "entry.json").touch()
-            return Entry(arrays, record["notes"])
-    except (OSError, ValueError, KeyError):
-        pass
-    log.warning("Rebuilding the damaged cache entry %s.", path)
-    shutil.rmtree(path, ignore_errors=True)
-    return None
+def _sink(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """An array whose rows are all one row."""
+    row = np.zeros(shape[1:], dtype)
+    return np.lib.stride_tricks.as_strided(row, shape, (0, *row.strides))
+
+
+def _bytes(layout: Layout) -> int:
+    return sum(math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in layout.values())
+
+
+@functools.cache
+def _keeper(folder: Path, host_count: int) -> int:
+    """The first host that sees the same folder, be it on this node's disk or on a shared one."""
+    if host_count == 1:
+        return 0
+    job = hosts.by_leader(uuid.uuid4)().hex
+    marks = [folder / f".{job}-{host}" for host in range(host_count)]
+    folder.mkdir(parents=True, exist_ok=True)
+    marks[hosts.index()].touch()
+    hosts.wait_for_all()
+    keeper = next(host for host, mark in enumerate(marks) if mark.exists())
+    hosts.wait_for_all()
+    marks[hosts.index()].unlink()
+    return keeper

@@ -1,10 +1,15 @@
-"""Files that appear whole or not at all, and fingerprints of what goes into them."""
+"""Files that appear whole or not at all, and fingerprints of what goes into them.
+
+They may lie in a bucket. Only the leading host touches them, and it tells the others what it reads.
+"""
 
 import contextlib
+import io
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+import tempfile
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,57 +18,64 @@ import xxhash
 
 from cascade3wd_core import hosts
 from cascade3wd_core.errors import UserError
+from cascade3wd_core.store import buckets, claims
 
 COPY_AGAIN = "Copy it again from its source. If there is none, train again in a new --workdir."
 
 
-def _draft(path: Path) -> Path:
+def draft_of(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     return path.with_name(f".{path.name}.partial")
 
 
 @contextlib.contextmanager
 def atomic(path: Path, mode: str = "w") -> Iterator[IO[Any]]:
-    """Opens a file that takes the place of `path` once complete. Only the leading host keeps it."""
+    """Opens a file that takes the place of `path` once complete."""
     text: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace", "newline": ""}
     options = {} if "b" in mode else text
     if not hosts.is_leader():
         with Path(os.devnull).open(mode, **options) as nowhere:
             yield nowhere
-        return
-    draft = _draft(path)
-    try:
-        with draft.open(mode, **options) as file:
+    elif buckets.holds(path):
+        with tempfile.TemporaryFile(f"{mode}+", **options) as file:
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
-@contextlib.contextmanager
-def atomic_folder(path: Path, replacing: Sequence[str] = ()) -> Iterator[Path]:
-    """Yields a folder that is renamed to `path`, which must be absent or empty, once complete.
-
-    With `replacing`, its files instead take the place of those in `path` that match a pattern.
-    """
-    draft = _draft(path)
-    shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir()
-    try:
-        yield draft
-        if not replacing:
+            file.seek(0)
+            claims.confirm()
+            buckets.upload(getattr(file, "buffer", file), path)
+    else:
+        draft = draft_of(path)
+        try:
+            with draft.open(mode, **options) as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
             draft.replace(path)
-            return
-        for old in [old for pattern in replacing for old in path.glob(pattern)]:
-            old.unlink()
-        shutil.copytree(draft, path, dirs_exist_ok=True, copy_function=shutil.move)
-        for folder in sorted(path.glob("*/**/"), reverse=True):
-            if not any(folder.iterdir()):
-                folder.rmdir()
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _opened(path: Path) -> IO[bytes]:
+    return io.BytesIO(buckets.read(path)) if buckets.holds(path) else path.open("rb")
+
+
+@hosts.by_leader
+def exists(path: Path) -> bool:
+    return path.exists()
+
+
+@hosts.by_leader
+def copy(source: Path, target: Path) -> None:
+    with _opened(source) as original, atomic(target, "wb") as file:
+        shutil.copyfileobj(original, file)
+
+
+@hosts.by_leader
+def remove(path: Path) -> None:
+    if buckets.holds(path):
+        claims.confirm()
+        buckets.remove(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
@@ -98,9 +110,15 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, to_json(value, indent=2) + "\n")
 
 
+@hosts.by_leader
+def read_bytes(path: Path) -> bytes:
+    with _opened(path) as file:
+        return file.read()
+
+
 def read_json(path: Path) -> Any:
     with reading(path):
-        return json.loads(path.read_bytes())
+        return json.loads(read_bytes(path))
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
@@ -109,8 +127,9 @@ def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
             np.savez(file, allow_pickle=False, **arrays)
 
 
+@hosts.by_leader
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    with reading(path), path.open("rb") as file, np.load(file) as archive:
+    with reading(path), _opened(path) as file, np.load(file) as archive:
         return dict(archive)
 
 

@@ -63,7 +63,8 @@ def fetch(
     row_bytes = sum(math.prod(shape) * np.dtype(kind).itemsize for shape, kind in layout.values())
     cache.require(len(ids) * row_bytes)
     empty = {name: np.empty(*form) for name, form in _of_segment(layout, 0).items()}
-    segments = [empty, *_stored(cache, table, ids, layout)]
+    stored = cache.by_keeper(lambda: dict(_stored(cache, table, ids, layout)))
+    segments = [empty, *(cache.open(k, _of_segment(layout, n)).arrays for k, n in stored.items())]
     # Filling may need every host, so one host's miss is a miss for all.
     lacking = hosts.anywhere(~np.isin(ids, _ids_of(segments)))
     missing = np.sort(np.flatnonzero(lacking)[np.unique(ids[lacking], return_index=True)[1]])
@@ -92,14 +93,14 @@ def fetch(
     return {name: Column([s[name] for s in segments], segment_of, place) for name in layout}
 
 
-def _stored(cache: Cache, table: str, ids: np.ndarray, layout: Layout) -> Iterator[Arrays]:
-    """Intact segments, each of which has some of `ids` that those before it lack."""
+def _stored(cache: Cache, table: str, ids: np.ndarray, layout: Layout) -> Iterator[tuple[str, int]]:
+    """The keys and lengths of intact segments, each with some of `ids` that those before lack."""
     wanted = set(ids.tolist())
     for key, held in cache.peek(f"{table}-*", "ids", ID):
         useful = wanted.intersection(held.tolist())
-        if useful and (entry := cache.find(key, _of_segment(layout, len(held)))):
+        if useful and cache.is_intact(key, _of_segment(layout, len(held))):
             wanted -= useful
-            yield entry.arrays
+            yield key, len(held)
 
 
 def _of_segment(layout: Layout, rows: int) -> Layout:

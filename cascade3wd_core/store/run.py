@@ -5,19 +5,17 @@ import dataclasses
 import functools
 import importlib.metadata
 import platform
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
 from ml_collections import ConfigDict
 
 from cascade3wd_core import hosts, settings
 from cascade3wd_core.errors import UserError, some
 from cascade3wd_core.progress import log
-from cascade3wd_core.store import code, files, migrations
+from cascade3wd_core.store import claims, code, files, folders, migrations
 from cascade3wd_core.store.cache import Cache
 from cascade3wd_core.store.migrations import FORMAT
 
@@ -42,15 +40,19 @@ class Run:
     reuse: Path | None = None
     checkpoint_seconds: float = 120.0
     complete: Callable[[ConfigDict], ConfigDict] = ConfigDict.lock  # Adds any newer settings.
+    patience: float = 100.0  # The seconds after which a silent job loses its claim on a bucket.
+
+    def has(self, name: str) -> bool:
+        return files.exists(self.path / name)
 
     @property
     def exists(self) -> bool:
         """Whether a training has begun here."""
-        return (self.path / "run.json").exists() and (self.path / "config.json").exists()
+        return self.has("run.json") and self.has("config.json")
 
     @functools.cached_property
     def record(self) -> dict[str, Any]:
-        if not (self.path / "run.json").is_file():
+        if not self.has("run.json"):
             raise UserError(
                 f"{self.path} is not a run folder: it has no run.json. "
                 "Name the --workdir of a training run, or an export."
@@ -109,33 +111,27 @@ class Run:
         """Holds the folder for training with `config`, unless it belongs to something else."""
         self._refuse_other_owner(config)  # Before even a lock file goes into a stranger's folder.
         with contextlib.ExitStack() as stack:
-            if hosts.is_leader():
-                self.path.mkdir(parents=True, exist_ok=True)
-                try:
-                    stack.enter_context(filelock.FileLock(self.path / ".lock", blocking=False))
-                except filelock.Timeout:
-                    raise UserError(
-                        f"Another job is using {self.path}. Wait for it, or pick another --workdir."
-                    ) from None
+            hosts.by_leader(lambda: stack.enter_context(claims.held(self.path, self.patience)))()
             self._refuse_other_owner(config)
-            hosts.wait_for_all()
             yield
 
     @property
     def is_export(self) -> bool:
         """Training records its data before any other step, and an export leaves that out."""
-        steps = any(self.path.glob("*/done.json"))
-        return self.exists and steps and not (self.path / "data").exists()
+        if not self.exists or self.has("data"):
+            return False
+        return any(name.endswith("/done.json") for name in folders.names(self.path))
 
     def _refuse_other_owner(self, config: ConfigDict) -> None:
-        if (self.path / "run.json").exists():
+        if self.has("run.json"):
             _ = self.record
         else:
             # A scheduler may have put its log here already.
             logs = (".log", ".out", ".err")
-            if strangers := [f.name for f in self.path.glob("[!.]*") if f.suffix not in logs]:
+            found = folders.entries(self.path)
+            if strangers := [n for n in found if not (n.startswith(".") or n.endswith(logs))]:
                 raise UserError(
-                    f"{self.path} is not a run folder, and holds {some(sorted(strangers))}. "
+                    f"{self.path} is not a run folder, and holds {some(strangers)}. "
                     "Pick a new or empty --workdir."
                 )
         if self.is_export:
@@ -150,15 +146,15 @@ class Run:
 
     def begin(self, config: ConfigDict, classes: list[str]) -> None:
         """Until its data is on record, a folder holds nothing that binds it to an older format."""
-        if not hosts.on_any(self.inputs_of("data") is not None):
+        if self.inputs_of("data") is None:
             vars(self).pop("record", None)
             versions = {name: importlib.metadata.version(name) for name in LIBRARIES}
             versions["python"] = platform.python_version()
             record = {"format": FORMAT, "classes": classes, "versions": versions}
             files.write_json(self.path / "run.json", record)
             files.write_json(self.path / "config.json", config.to_dict())
-        hosts.wait_for_all()
 
+    @hosts.by_leader
     def _done(self, step: str) -> dict[str, Any]:
         marker = self.path / step / "done.json"
         return files.read_json(marker) if marker.exists() else {}
@@ -182,7 +178,7 @@ class Run:
         """
         folder = self.path / name
         marker, started = folder / "started.json", {"inputs": inputs, "code": made_by}
-        if marker.exists():  # An unfinished step's checkpoints are bound too.
+        if files.exists(marker):  # An unfinished step's checkpoints are bound too.
             before = files.read_json(marker)
             # An older format's fingerprints are of another kind, and cannot be compared.
             comparable = self.record["format"] == FORMAT
@@ -193,7 +189,7 @@ class Run:
                 )
             if before != started:  # The work of two versions of the code is lent to no one.
                 started["code"] = None
-        if not hosts.on_any(self.inputs_of(name) is None):
+        if self.inputs_of(name) is not None:
             return folder
         start = time.perf_counter()
         if not (self.reuse and made_by and self._take_over(self.reuse, name, inputs, made_by)):
@@ -201,7 +197,6 @@ class Run:
             build(folder)
             seconds = round(time.perf_counter() - start, 2)
             files.write_json(folder / "done.json", started | {"seconds": seconds})
-        hosts.wait_for_all()
         return folder
 
     def _take_over(self, other: Path, name: str, inputs: str, source: str) -> bool:
@@ -212,8 +207,7 @@ class Run:
             log.info("Not taking the step '%s' from %s, which other code made.", name, other)
             return False
         log.info("Taking the step '%s' from %s.", name, other)
-        if hosts.is_leader():
-            shutil.rmtree(self.path / name, ignore_errors=True)
-            with files.atomic_folder(self.path / name) as draft:
-                shutil.copytree(other / name, draft, dirs_exist_ok=True)
+        folders.remove(self.path / name)
+        with folders.atomic(self.path / name) as draft:
+            folders.copy(other / name, draft)
         return True

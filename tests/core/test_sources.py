@@ -106,8 +106,7 @@ def test_the_bundled_sample_is_small_and_balanced():
     assert np.unique(test_labels, return_counts=True)[1].tolist() == [200] * 10
 
 
-@pytest.mark.parametrize("source", [None, "tfds:mnist"])
 @pytest.mark.parametrize("role", Templates._fields)
-def test_a_template_that_cannot_be_used_is_refused(source, role):
+def test_a_template_that_cannot_be_used_is_refused(role):
     with pytest.raises(UserError, match=f"Leave out --{role}_from"):
-        list_source(source, Templates(**{role: "{id}"}))
+        list_source(None, Templates(**{role: "{id}"}))
