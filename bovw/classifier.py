@@ -41,7 +41,7 @@ class BovwClassifier(Classifier):
         scores, familiarity = self.model.judge(pixels[0])
         return Answers(
             self.model.machine.probabilities(scores),
-            np.full(len(scores), "accept"),
+            np.zeros(len(scores), bool),
             familiarity < self.limits.refused,
             familiarity < self.limits.wary,
         )

@@ -251,5 +251,9 @@ def export(run: Run, folder: Path) -> None:
         _copy(run, step, folder)
 
 
+def export_onnx(*_: object) -> None:
+    raise UserError("Only a cascade becomes an ONNX file. Export bovw to a folder.")
+
+
 def _copy(run: Run, step: str, folder: Path) -> None:
     folders.copy(run.finished(step), folder / step, leave_out=[HELD_OUT])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, Key
 
@@ -29,18 +30,33 @@ class Route(NamedTuple):
 
     def depths(self, key: Key[Array, ""], checksums: np.ndarray) -> Depths:
         """How far each image goes. A random policy draws from the image's own checksum."""
-        passes = [
-            chance == 1  # A sure policy needs no draw, and so no compiling.
+        drawn = tuple(
+            chance  # A sure policy needs no draw, and so no compiling.
             if np.isin(chance, (0, 1)).all()
-            else crl.draw_by_content(junction_key(key, junction), chance, checksums)
+            else np.asarray(crl.draw_by_content(junction_key(key, junction), chance, checksums))
             for junction, chance in enumerate(self.chances)
-        ]
-        return np.cumprod([np.ones(len(checksums), bool), *passes], axis=0).sum(axis=0) - 1
+        )
+        return self._replace(chances=drawn).sure_depths()
+
+    def sure_depths(self) -> Depths:
+        """Where every chance is 0 or 1."""
+        xp = library(self.exits[0])
+        depths = xp.zeros(self.exits[0].shape[:1], np.int32)
+        for junction, chance in enumerate(self.chances):
+            depths = xp.where((depths == junction) & (chance == 1), junction + 1, depths)
+        return depths
 
     def answers(self, depths: Depths) -> np.ndarray:
         """The final probabilities, normalised since Eq. 3 is not."""
-        scores = np.stack(self.exits)[depths, np.arange(len(depths))]
-        return scores / scores.sum(axis=1, keepdims=True)
+        xp, scores = library(depths), self.exits[0]
+        for depth, later in enumerate(self.exits[1:], start=1):
+            scores = xp.where(depths[:, None] == depth, later, scores)
+        return _normalised(scores)
+
+
+def library(array: Any) -> Any:
+    """NumPy, which compiles nothing, unless an export is tracing the array."""
+    return jnp if isinstance(array, jax.core.Tracer) else np
 
 
 def junction_key(key: Key[Array, ""], junction: int) -> Key[Array, ""]:
@@ -75,21 +91,25 @@ def fit(
 def route(links: list[Any], verdicts: Said, groups: Groups) -> Route:
     """What the policies would do with these verdicts. A junction reads none beyond the next."""
     so_far, exits, chances = verdicts[0].probabilities, [], []
+    xp = library(so_far)
     if len(verdicts) == 1:
         return Route((links[0].accept(so_far),), ())
     for junction, link in enumerate(links):
         exits.append(link.accept(so_far))
-        chances.append(np.asarray(link.defer(so_far, verdicts[: junction + 1]), np.float32))
+        chances.append(xp.asarray(link.defer(so_far, verdicts[: junction + 1]), np.float32))
         merged = link.merge(opinions_of(so_far, verdicts, junction, groups))
         so_far = _normalised(merged)
-    for scores in map(np.asarray, (*exits, merged)):
+    for scores in map(np.asarray, (*exits, merged) if xp is np else ()):
         if not (scores.min() >= 0 and np.isfinite(scores).all()):
             raise UserError(
                 f"The policy {type(link).__name__} gave scores that are negative or not finite. "
                 "They must be proportional to probabilities: take the softmax of logits."
             )
-    skipped = [stage for stage, link in enumerate(links, 1) if getattr(link, "skips", False)]
-    return Route((*exits, merged), tuple(chances), tuple(skipped))
+    return Route((*exits, merged), tuple(chances), skipped(links))
+
+
+def skipped(links: list[Any]) -> tuple[int, ...]:
+    return tuple(stage for stage, link in enumerate(links, 1) if getattr(link, "skips", False))
 
 
 def oracle(ways: Route, labels: Labels, budget: float) -> Route:
@@ -104,4 +124,5 @@ def oracle(ways: Route, labels: Labels, budget: float) -> Route:
 
 
 def _normalised(scores: Probabilities) -> np.ndarray:
-    return np.asarray(scores) / np.sum(np.asarray(scores), axis=-1, keepdims=True)
+    array = library(scores).asarray(scores)
+    return array / array.sum(axis=-1, keepdims=True)

@@ -6,7 +6,7 @@ cascade3wd --config=cascade --classes=NAMES.txt --workdir=DIR [--data=SOURCE ...
 cascade3wd --mode=evaluate --workdir=DIR [--data=SOURCE] [--output=DIR] [--refit]
 cascade3wd --mode=predict  --workdir=DIR --data=PATH --output=FILE.csv
 cascade3wd --mode=search   --workdir=DIR --data=CATALOGUE --query=PHOTOS|--text=WORDS --output=FILE
-cascade3wd --mode=export   --workdir=DIR --output=DIR
+cascade3wd --mode=export   --workdir=DIR --output=DIR|FILE.onnx [--int8 --data=SOURCE]
 cascade3wd --mode=compare  DIR DIR ... [--output=FILE.csv]
 cascade3wd --config=cascade --help                            that config's settings
 
@@ -30,18 +30,19 @@ from cascade3wd_core.store import buckets, cache
 from cascade3wd_core.store.run import Run
 
 TEMPLATES = ("path_from", "label_from", "product_from")
+ONNX_ONLY = ("int8", "data", *TEMPLATES)  # Of an export's flags.
 # The flags that each mode needs, and those that it may also take.
 MODES = {
     "train": ((), ("config", "data", "classes", "workdir", "reuse", *TEMPLATES)),
     "evaluate": (("workdir",), ("data", "output", "overwrite", "refit", *TEMPLATES)),
     "predict": (("workdir", "data", "output"), ("top_k", "overwrite", "path_from")),
     "search": (("workdir", "data", "output"), ("query", "text", "top_k", "overwrite", "path_from")),
-    "export": (("workdir", "output"), ("overwrite",)),
+    "export": (("workdir", "output"), ("overwrite", *ONNX_ONLY)),
     "compare": ((), ("output", "overwrite")),
 }
 # The flags that mean nothing without another.
 COMPANIONS = [
-    *((name, "data") for name in (*TEMPLATES, "refit")),
+    *((name, "data") for name in (*TEMPLATES, "refit", "int8")),
     *((name, "output") for name in ("overwrite", "refit")),
     *((name, "coordinator") for name in ("process_count", "process_id")),
 ]
@@ -73,6 +74,7 @@ flags.DEFINE_string("workdir", None, "The run folder. Training defaults to runs/
 flags.DEFINE_string("output", None, "The file or folder to write.")
 flags.DEFINE_bool("overwrite", False, "Lets the job replace an existing output.")
 flags.DEFINE_bool("refit", False, "Fit thresholds on --data, into the new run folder --output.")
+flags.DEFINE_bool("int8", False, "A faster ONNX file, if it holds the validation error on --data.")
 flags.DEFINE_list("plugins", [], "Python files or modules that register parts of your own.")
 flags.DEFINE_string("reuse", None, "Another run folder, whose steps are taken over or go on.")
 flags.DEFINE_integer(
@@ -140,9 +142,15 @@ def launch(arguments: list[str], overrides: dict[str, str]) -> None:
         jobs.predict(method, run, source, output, FLAGS.top_k, FLAGS.overwrite)
     elif FLAGS.mode == "search":
         search(method, run, source, FLAGS.query, FLAGS.text, output, FLAGS.top_k, FLAGS.overwrite)
+    elif wants_onnx():
+        jobs.export_onnx(method, run, source, output, FLAGS.int8, FLAGS.overwrite)
     else:
         jobs.export(method, run, output, FLAGS.overwrite)
     hosts.wait_for_all()  # At its exit, JAX gives the leader only --host_timeout to catch up.
+
+
+def wants_onnx() -> bool:
+    return FLAGS.output.lower().endswith(".onnx")
 
 
 def connect(cache_dir: Path, loaded: ConfigDict | None, overrides: dict[str, str]) -> None:
@@ -183,6 +191,8 @@ def check_flags(arguments: list[str], overrides: dict[str, str]) -> None:
             raise UserError(f"--{name} has no effect without --{companion}. Give both, or neither.")
     if FLAGS.mode == "search" and bool(FLAGS.query) == bool((FLAGS.text or "").strip()):
         raise UserError("--mode=search needs one of --query=PHOTOS and --text=WORDS.")
+    if FLAGS.mode == "export" and FLAGS.data and not wants_onnx():
+        raise UserError("An export to a folder does not take --data. Only an .onnx file does.")
     if FLAGS.refit and FLAGS.overwrite:
         raise UserError("--refit makes a run folder, and --overwrite never replaces one.")
     for place in filter(None, (*(FLAGS.data or ()), FLAGS.query, FLAGS.classes)):

@@ -55,7 +55,11 @@ def dissent(
         parts = (embeddings[:, None] * part_of.T) @ kernel
         # Doubling one half and dropping the other adds the first to the logits, less the second.
         votes = logits[:, None] + np.float32(2.0 * np.array(halves) - 1) @ parts
-    return jnp.mean(votes.argmax(axis=-1) != logits.argmax(axis=-1)[:, None], axis=1)
+    return _share_against(votes.argmax(axis=-1), logits.argmax(axis=-1))
+
+
+def _share_against(votes: Int[Array, "images members"], top: Int[Array, " images"]) -> Array:
+    return (votes != top[:, None]).astype(jnp.float32).mean(axis=1)
 
 
 def directions(embeddings: Any, centre: Any) -> Any:
@@ -118,7 +122,7 @@ class KernelHead(NamedTuple):
         logits = jnp.repeat(self.sharpness * evidence(scores)[:, None], len(scopes), axis=1)
         nearest = jax.lax.top_k(cosines, min(NEIGHBOURS, len(self.labels)))[1]
         top = scores.argmax(axis=1)
-        against = jnp.mean(self.labels[nearest] != top[:, None], axis=1)
+        against = _share_against(self.labels[nearest], top)
         # No photo has shown that a class which is known by its name alone is recognised rightly.
         has_photos = jnp.zeros(scores.shape[1], bool).at[self.labels].set(True)
         familiarity = has_photos[top] * strangers.familiarity(scores, cosines)

@@ -13,6 +13,7 @@ __getattr__ = lazy.attributes(
         **dict.fromkeys(("refit", "answers"), "cascade3wd.stages.conclusion"),
         "doubts": "cascade3wd.scoring.doubts",
         "export": "cascade3wd.stages.export",
+        "export_onnx": "cascade3wd.serving.export",
         "evaluate": "cascade3wd.scoring.evaluation",
         "report": "cascade3wd.scoring.report",
     },

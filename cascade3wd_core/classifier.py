@@ -23,7 +23,7 @@ CHUNK = 512  # Images in flight. Enough that the deferred ones fill the experts'
 
 class Answers(NamedTuple):
     probabilities: np.ndarray  # [images, classes]; each row sums to 1.
-    decisions: np.ndarray  # "accept" or "expert".
+    consulted: np.ndarray  # Seen by a later stage.
     strange: np.ndarray  # Unfamiliar to the last stage that saw it.
     unusual: np.ndarray  # Below the first stage's `wary` limit.
 
@@ -130,10 +130,9 @@ class Classifier(abc.ABC):
             log.warning(warning)
 
     def _predictions(self, answers: Answers, top_k: int) -> Iterator[Prediction]:
-        for probabilities, decision, strange, _ in zip(*answers, strict=True):
+        for probabilities, consulted, strange, _ in zip(*answers, strict=True):
             likeliest = np.argsort(-probabilities, kind="stable")[: max(top_k, 1)]
             top = tuple((self.classes[c], float(probabilities[c])) for c in likeliest)
             reason = self.review.objection(top[0][1], strange) if self.review else None
-            yield Prediction(
-                None, *top[0], "review" if reason else str(decision), None, top, reason
-            )
+            decision = "review" if reason else "expert" if consulted else "accept"
+            yield Prediction(None, *top[0], decision, None, top, reason)

@@ -99,7 +99,7 @@ def by_leader(function: Callable[Arguments, Value]) -> Callable[Arguments, Value
         result, error = _broadcast(_alone(call) if is_leader() else (None, None))
         if error:
             raise error
-        return cast(Value, result)
+        return result
 
     return led
 
@@ -112,7 +112,7 @@ def by_host(host: int, function: Callable[[], Value]) -> Value:
     for _, error in outcomes:
         if error:
             raise error
-    return outcomes[host][0]
+    return cast(Value, outcomes[host][0])
 
 
 def _alone(function: Callable[[], Any]) -> Outcome:

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import importlib.util
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Protocol
@@ -71,6 +72,9 @@ class Method(Protocol):
 
     def export(self, run: Run, folder: Path) -> None:
         """Writes the method's own part of an export."""
+
+    def export_onnx(self, run: Run, output: Path, listing: Listing | None, in_int8: bool) -> None:
+        """Writes the whole model as one file, or says why it cannot."""
 
 
 def train(
@@ -264,4 +268,15 @@ def export(method: Method, run: Run, output: Path, overwrite: bool = False) -> N
         method.export(run, draft)
         for name in ("run.json", "config.json"):
             files.copy(run.path / name, draft / name)
+    log.info("Exported to %s.", output)
+
+
+@hosts.by_leader
+def export_onnx(
+    method: Method, run: Run, source: Source, output: Path, in_int8: bool, overwrite: bool = False
+) -> None:
+    outputs.require_free([output], overwrite)
+    if not all(map(importlib.util.find_spec, ("jax2onnx", "onnx", "onnxruntime"))):
+        raise UserError("An ONNX file needs the extra onnx: pip install '.[onnx]'")
+    method.export_onnx(run, output, source.listing(run.classes) if source.data else None, in_int8)
     log.info("Exported to %s.", output)

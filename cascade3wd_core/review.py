@@ -22,13 +22,17 @@ class Review(NamedTuple):
     def answers(self, scores: np.ndarray) -> np.ndarray:
         return np.asarray(scores) >= self.threshold
 
+    def objects(self, confidence: Any, strange: Any) -> Any:
+        """Whether photos go to review, in NumPy or in JAX."""
+        return strange | (confidence < self.threshold)
+
     def objection(self, confidence: float, strange: bool) -> str | None:
         """Why a photo goes to review, if it does."""
+        if not self.objects(confidence, strange):
+            return None
         if strange:
             return "unfamiliar"
-        if self.threshold >= UNREACHABLE:
-            return "uncertified"
-        return "doubtful" if confidence < self.threshold else None
+        return "uncertified" if self.threshold >= UNREACHABLE else "doubtful"
 
 
 class Sample(NamedTuple):

@@ -97,7 +97,7 @@ def test_an_export_replaces_only_an_export_and_keeps_what_was_added(folder):
     ("flags", "message"),
     [
         (["--mode=export", WORKDIR, "--output=s3://bucket/shop"], "neither local nor in gs://"),
-        (["--mode=export", WORKDIR, "--output=shop.onnx"], "no .onnx file"),
+        (["--mode=export", WORKDIR, "--output=shop.onnx"], "Only a cascade"),
         (["--mode=evaluate", WORKDIR, "--output=scores.csv"], "no .csv file"),
         (["--mode=compare", STORED, "--output=table.xlsx"], "must end in .csv"),
         (["--mode=predict", WORKDIR, "--data=broken.jpg", "--output=a.csv"], "No image of"),

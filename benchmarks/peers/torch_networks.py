@@ -1,12 +1,14 @@
-"""Prints PyTorch's images per second, in its best memory layout and at its best batch size.
+"""Prints PyTorch's images per second, at its best memory layout, batch size and precision.
 
 forward|train BACKBONE HEIGHT WIDTH BATCH[,BATCH...] [compile]
 """
 
+import json
 import statistics
 import sys
 import time
 from collections.abc import Callable
+from typing import Any
 
 import torch
 
@@ -32,23 +34,22 @@ def network(backbone: str) -> torch.nn.Module:
         return transformers.SiglipVisionModel(transformers.SiglipVisionConfig())
     import timm
 
-    name = {"inception_v3": "inception_v3", "mobilenet_v3": "mobilenetv3_large_100"}[backbone]
+    names = {"mobilenet_v3": "mobilenetv3_large_100", "resnet": "resnet50", "vit": "vit_base_patch16_224"}
+    name = (names | {"convnext": "convnext_tiny"}).get(backbone, backbone)
     return timm.create_model(name, num_classes=CLASSES)
 
 
-def forward(model: torch.nn.Module, images: torch.Tensor) -> Callable[[], object]:
-    model.eval()
-    if DEVICE == "cuda":
-        model, images = model.bfloat16(), images.bfloat16()
+def forward(model: torch.nn.Module, images: torch.Tensor, dtype: Any) -> Callable[[], object]:
+    model, images = model.eval().to(dtype), images.to(dtype)
     return torch.inference_mode()(lambda: model(images))
 
 
-def train(model: torch.nn.Module, images: torch.Tensor) -> Callable[[], object]:
+def train(model: torch.nn.Module, images: torch.Tensor, dtype: Any) -> Callable[[], object]:
     optimiser = torch.optim.AdamW(model.parameters(), fused=True)
     labels = torch.randint(CLASSES, (len(images),), device=DEVICE)
 
     def step() -> None:
-        with torch.autocast(DEVICE, torch.bfloat16, enabled=DEVICE == "cuda"):
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=dtype == torch.bfloat16):
             loss = torch.nn.functional.cross_entropy(model(images), labels)
         optimiser.zero_grad()
         loss.backward()
@@ -72,13 +73,17 @@ def main(job: str, backbone: str, height: str, width: str, batches: str, mode: s
     torch.backends.cudnn.benchmark = True
     prepare, rates = {"forward": forward, "train": train}[job], []
     # On a GPU, compiling takes a minute, and bfloat16 convolutions want channels last.
-    for layout in [torch.channels_last, torch.contiguous_format][: 1 if DEVICE == "cuda" else 2]:
+    choices = [(torch.channels_last, torch.bfloat16)]
+    if DEVICE == "cpu":
+        choices = choices if torch.cpu._is_avx512_bf16_supported() else []
+        choices += [(torch.channels_last, torch.float32), (torch.contiguous_format, torch.float32)]
+    for layout, dtype in choices:
         model = network(backbone).to(DEVICE, memory_format=layout)
         model = torch.compile(model) if mode == "compile" else model
         for batch in map(int, batches.split(",")):
             images = torch.randn(batch, 3, int(height), int(width)).to(DEVICE, memory_format=layout)
-            rates.append(batch / median_seconds(prepare(model, images)))
-    print(max(rates))
+            rates.append((batch / median_seconds(prepare(model, images, dtype)), str(dtype)))
+    print(json.dumps(max(rates)))
 
 
 if __name__ == "__main__":

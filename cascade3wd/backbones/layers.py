@@ -136,6 +136,8 @@ def with_fast_products(variables: dict[str, Any]) -> dict[str, Any]:
 
 def gelu(x: Array) -> Array:
     """The exact form, which is PyTorch's default and not JAX's."""
+    if ops.platform() == "onnx":
+        return jax.nn.gelu(x, approximate=False)
     return x * (1 + jax.lax.erf(x / math.sqrt(2))) / 2
 
 

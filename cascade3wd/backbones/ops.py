@@ -121,6 +121,8 @@ def dense(x: Array, kernel: Array) -> Array:
 
     It multiplies in the kernel's precision, and answers in that of `x`.
     """
+    if platform() == "onnx":
+        return jnp.matmul(x, kernel)
     rows = x.reshape(-1, x.shape[-1]).astype(kernel.dtype)
     product = jnp.matmul(rows, kernel, preferred_element_type=x.dtype)
     return product.reshape(*x.shape[:-1], kernel.shape[-1])
@@ -130,6 +132,8 @@ def attention(query: Array, key: Array, value: Array) -> Array:
     """Of arrays [images, tokens, heads, width]."""
     query, key, value = (x.swapaxes(1, 2) for x in (query * query.shape[-1] ** -0.5, key, value))
     scores = (query @ key.swapaxes(2, 3)).astype(jnp.float32)
+    if platform() == "onnx":  # Its runtimes know this pattern.
+        return (jax.nn.softmax(scores) @ value).swapaxes(1, 2)
     odds = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
     # Dividing last spares a pass over the scores, which are the largest array of a layer.
     mixed = odds.astype(value.dtype) @ value / odds.sum(axis=-1, keepdims=True)

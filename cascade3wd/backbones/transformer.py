@@ -23,7 +23,8 @@ from cascade3wd.backbones.layers import (
     layer_norm,
 )
 
-ACTIVATIONS = {"gelu": gelu, "gelu_pytorch_tanh": nn.gelu}  # By transformers' names.
+# By transformers' names. The converter to ONNX must find its own stand-in for `jax.nn.gelu`.
+ACTIVATIONS = {"gelu": gelu, "gelu_pytorch_tanh": lambda x: jax.nn.gelu(x)}
 # Our fields, and the settings of a transformers config that they come from.
 SETTINGS = {
     "width": "hidden_size",

@@ -8,9 +8,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from cascade3wd import chain
 from cascade3wd.backbones import Outputs
 from cascade3wd.backbones.siglip import SigLIP
+from cascade3wd.chain import Depths, Route
 from cascade3wd.heads import Readout
+from cascade3wd.policies import Said
 from cascade3wd.settings import BASE, network_of, schema
 from cascade3wd.stages.decisions import Decisions
 from cascade3wd.stages.model import Model
@@ -60,21 +63,32 @@ class Cascade(Classifier):
         first = np.asarray(verdicts[0].probabilities)
         verdicts += [stage.judge(first, real & False, runner) for stage in later]
 
-        route, consulted = self.decisions.route(tuple(verdicts)), np.zeros(len(sums), bool)
+        route = self.decisions.route(tuple(verdicts))
         depths = self.decisions.depths(route, sums)
         for depth, stage in enumerate(later, start=1):
             if depth not in route.skipped and (asked := real & (depths >= depth)).any():
-                consulted |= asked & judged_classes(stage, len(self.classes))[first.argmax(axis=1)]
                 verdicts[depth] = stage.judge(first, asked, runner)
                 route = self.decisions.route(tuple(verdicts))
                 depths = self.decisions.depths(route, sums)
-        answers = Answers(
-            route.answers(depths),
-            np.where(consulted, "expert", "accept"),
-            self.decisions.strange(tuple(verdicts), depths),
-            self.decisions.unusual(verdicts[0]),
+        return Answers(*(column[real] for column in self.answers(tuple(verdicts), route, depths)))
+
+    def answers(self, verdicts: Said, route: Route, depths: Depths) -> Answers:
+        xp = chain.library(depths)
+        top, consulted = xp.asarray(verdicts[0].probabilities).argmax(axis=1), depths < 0
+        for depth, stage in enumerate(self.stages.values()):
+            if depth and depth not in route.skipped:
+                judged = xp.asarray(judged_classes(stage, len(self.classes)))[top]
+                consulted |= (depths >= depth) & judged
+        strange = self.decisions.strange(verdicts, depths)
+        return Answers(
+            route.answers(depths), consulted, strange, self.decisions.unusual(verdicts[0])
         )
-        return Answers(*(column[real] for column in answers))
+
+    @property
+    def running(self) -> list[Stage]:
+        """The stages that predicting may run."""
+        skipped = chain.skipped(self.decisions.policies[self.config.gate.policy])
+        return [s for at, s in enumerate(self.stages.values()) if at not in skipped and s.members]
 
     def embed(self, photos: Photo | Iterable[Photo], stage: str | None = None) -> np.ndarray:
         """The input of a stage's head, as float32 [photos, width].

@@ -77,16 +77,18 @@ class Decisions:
 
     def strange(self, verdicts: Said, depths: Depths) -> np.ndarray:
         """The images that the last stage to see them finds unfamiliar."""
-        strange = np.zeros(len(depths), bool)
+        xp = chain.library(depths)
+        strange = xp.zeros(depths.shape, bool)
         for depth, (verdict, limits) in enumerate(zip(verdicts, self.limits, strict=False)):
             if verdict.familiarity is not None:
-                strange |= (depths == depth) & (np.asarray(verdict.familiarity) < limits.refused)
+                strange |= (depths == depth) & (xp.asarray(verdict.familiarity) < limits.refused)
         return strange
 
     def unusual(self, first: Verdict) -> np.ndarray:
+        xp = chain.library(first.probabilities)
         if first.familiarity is None:
-            return np.zeros(len(first.probabilities), bool)
-        return np.asarray(first.familiarity) < self.limits[0].wary
+            return xp.zeros(first.probabilities.shape[:1], bool)
+        return xp.asarray(first.familiarity) < self.limits[0].wary
 
     def sample(self, seen: Observations, units: np.ndarray) -> Sample:
         route = self.route(seen.verdicts)

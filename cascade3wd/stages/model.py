@@ -106,6 +106,10 @@ class Model:
         return _Read(self.top, self.solved)
 
     @property
+    def knows_strangers(self) -> bool:
+        return bool(self.kernel_head and len(self.kernel_head.labels))
+
+    @property
     def multiply_adds(self) -> int:
         head = self.kernel_head
         own = head.anchors.size + head.coefficients.size if head else 0

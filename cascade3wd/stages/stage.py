@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from ml_collections import ConfigDict
 
 from cascade3wd import gate, grouping
+from cascade3wd.chain import library
 from cascade3wd.heads import Readout
 from cascade3wd.policies import Verdict
 from cascade3wd.settings import BASE, EXPERTS
@@ -33,6 +34,13 @@ class Stage(Protocol):
     @property
     def members(self) -> list[Member]: ...
 
+    @property
+    def heads(self) -> int:
+        """Of each member."""
+
+    def verdict(self, first: Any, readout: Readout) -> Verdict:
+        """From what its members said, each of its own images."""
+
     def judge(self, first: np.ndarray, asked: np.ndarray, runner: Runner) -> Verdict:
         """Its verdict on the `asked` images, given the first stage's probabilities.
 
@@ -57,19 +65,25 @@ class Single:
     def members(self) -> list[Member]:
         return [self.member]
 
+    @property
+    def heads(self) -> int:
+        return len(self.member.scopes)
+
+    def verdict(self, first: Any, readout: Readout) -> Verdict:
+        within = readout.probabilities[:, 1] if self.heads > 1 else None
+        return Verdict(readout.probabilities[:, 0], within, readout.dissent, readout.familiarity)
+
     def judge(self, first: np.ndarray, asked: np.ndarray, runner: Runner) -> Verdict:
         heads = np.ones((len(asked), *self.member.scopes.shape), np.float32)
-        within = heads[:, 1] if heads.shape[1] > 1 else None
-        dissent, familiarity = np.ones((2, len(asked)), np.float32)
-        verdict = Verdict(heads[:, 0], within, dissent, familiarity)
-        if not asked.any():
-            return verdict
-        readout = runner(self.member.folder, np.flatnonzero(asked))
-        heads[asked], dissent[asked] = readout.probabilities, readout.dissent
-        if readout.familiarity is None:
-            return verdict._replace(familiarity=None)
-        familiarity[asked] = readout.familiarity
-        return verdict
+        whole = Readout(heads, *np.ones((2, len(asked)), np.float32))
+        if asked.any():
+            readout = runner(self.member.folder, np.flatnonzero(asked))
+            heads[asked], whole.dissent[asked] = readout.probabilities, readout.dissent
+            if readout.familiarity is None:
+                whole = whole._replace(familiarity=None)
+            else:
+                whole.familiarity[asked] = readout.familiarity
+        return self.verdict(first, whole)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,6 +92,7 @@ class Panel:
 
     name: str
     groups: np.ndarray
+    heads = 1
 
     @property
     def members(self) -> list[Member]:
@@ -88,12 +103,18 @@ class Panel:
             for inside in [self.groups == group]
         ]
 
+    def verdict(self, first: Any, readout: Readout) -> Verdict:
+        within = readout.probabilities[:, 0]
+        return Verdict(
+            library(first).asarray(gate.redistribute(first, within, self.groups)), within
+        )
+
     def judge(self, first: np.ndarray, asked: np.ndarray, runner: Runner) -> Verdict:
         within = np.ones(first.shape, np.float32)  # The right answer for a group of one class.
         for member in self.members:
             if len(rows := np.flatnonzero(asked & member.classes[first.argmax(axis=1)])):
                 within[rows] = runner(member.folder, rows).probabilities[:, 0]
-        return Verdict(np.asarray(gate.redistribute(first, within, self.groups)), within)
+        return self.verdict(first, Readout(within[:, None], None))
 
 
 def stages_of(config: ConfigDict, groups: np.ndarray) -> list[Stage]:

@@ -55,7 +55,7 @@ def _classes(results: Results, groups: np.ndarray | None) -> Section:
     counts = metrics.confusion_matrix(place_of[results.labels], place_of[results.predicted], size)
     counts[len(shown) :] = 0  # One other class taken for another would look like a hit.
     names = [*(classes[index] for index in shown), "(all others)"][:size]
-    frames = None if groups is None else np.append(groups[shown], len(classes))[:size]
+    frames = None if groups is None else np.r_[groups[shown], len(classes)][:size]
 
     table = results.class_table
     tested = [row for row in table.rows if row["f1"] is not None]
