@@ -1,15 +1,13 @@
-"""The preset `cascade` beside the SigLIP 2 probe: error, and time to train and to predict.
+"""The preset `cascade` beside the SigLIP 2 probe: error, and time to train.
 
 python -m benchmarks.cascade_vs_probe DATA_FOLDER RUNS_FOLDER --peer-python PYTHON
 
 Run nothing else meanwhile. On myntra37 the probe takes most of an hour, so `--known FOLDER` may
-hold its test predictions as myntra37_probe.csv. Its training time is then scaled up from the time
-that it takes to label 3,000 photos.
+hold its test predictions as myntra37_probe.csv. It is then not timed there.
 """
 
 import argparse
 import csv
-import itertools
 import json
 import time
 from pathlib import Path
@@ -17,15 +15,13 @@ from pathlib import Path
 import numpy as np
 
 import cascade3wd
-from benchmarks.common import ROOT, SOURCES, launch, results, timed, write_manifest
+from benchmarks.common import ROOT, SETS, SOURCES, launch, results, timed
 from cascade3wd_core import metrics
 from cascade3wd_core.data.sources import list_source
 from cascade3wd_core.store import files
 from cascade3wd_core.tables import Row, Table
 
-SETS = ("groceries25", "clothing", "myntra37")
 PROBE = ROOT / "benchmarks/peers/siglip_probe.py"
-PHOTOS = 3000
 
 
 def measure(source: Path, folder: Path, python: str, known: Path | None) -> Row:
@@ -36,6 +32,7 @@ def measure(source: Path, folder: Path, python: str, known: Path | None) -> Row:
     path_of = dict(zip(listing.names, map(listing.photo, range(len(listing))), strict=True))
     tested = [path_of[name] for name in stored.paths]
 
+    theirs = to_head = None
     if known:
         with known.open() as file:
             said = {str(path_of[row["path"]]): row["prediction"] for row in csv.DictReader(file)}
@@ -46,21 +43,8 @@ def measure(source: Path, folder: Path, python: str, known: Path | None) -> Row:
         theirs, printed = timed(python, PROBE, "train", source, head)
         said, to_head = json.loads(printed)["predictions"], json.loads(printed)["ready"] - start
 
-    # Training photos would be too easy for the gates, so the test photos are repeated.
-    photos = itertools.islice(itertools.cycle(tested), PHOTOS)
-    copies = [folder / f"photos/{number}.jpg" for number in range(PHOTOS)]
-    copies[0].parent.mkdir()
-    for copy, photo in zip(copies, photos, strict=True):
-        copy.write_bytes(photo.read_bytes())
-    manifest = write_manifest(folder / "photos.csv", [(copy, "", "test") for copy in copies])
-    labelling = launch("--mode=predict", *run, f"--data={manifest}", f"--output={folder}/out.csv")
-    their_labelling, _ = timed(python, PROBE, "predict", manifest, head)
-    if known:
-        theirs = their_labelling * len(listing) / PHOTOS
-        to_head = theirs * (1 - listing.splits.count("test") / len(listing))
-
-    truth, found = np.array(stored.classes)[stored.labels], results(folder / "run")
-    wrong = np.array([said[str(path)] for path in tested]) != truth
+    files.write_json(folder / "probe.json", labels := [said[str(path)] for path in tested])
+    wrong, found = np.array(stored.classes)[stored.labels] != labels, results(folder / "run")
     return {
         "error": found["test"]["top1_error"],
         "probe_error": metrics.percent(wrong),
@@ -70,8 +54,6 @@ def measure(source: Path, folder: Path, python: str, known: Path | None) -> Row:
         "train_and_test": ours,
         "probe_train_and_test": theirs,
         "probe_to_head": to_head,
-        "predict": labelling,
-        "probe_predict": their_labelling,
     }
 
 

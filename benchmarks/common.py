@@ -20,6 +20,7 @@ from cascade3wd_core.store.run import Run
 ROOT = Path(__file__).parents[1]
 SOURCES = {name: name for name in ("amazon10", "clothing", "groceries25", "webcam10")}
 SOURCES["myntra37"] = "myntra37/labels.csv"
+SETS = ("groceries25", "clothing", "myntra37")  # Those that the preset `cascade` is measured on.
 # Where these are set, NumPy and scikit-learn run slow kernels.
 ENVIRONMENT = {
     k: v for k, v in os.environ.items() if k not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")

@@ -9,9 +9,8 @@ from pathlib import Path
 import matplotlib
 from matplotlib.figure import Figure
 
-from benchmarks.cascade_vs_probe import SETS
-from benchmarks.cascade_vs_timm import TIMM
-from benchmarks.common import ROOT, results
+from benchmarks.common import ROOT, SETS, results
+from benchmarks.speed.fine_tuning import TIMM
 from benchmarks.speed.networks import named
 from cascade3wd import backbones
 from cascade3wd_core.store import files

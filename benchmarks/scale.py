@@ -1,6 +1,6 @@
-"""Time and memory of training, evaluating and predicting, as the data grows tenfold. Linux only.
+"""Time and memory of training, evaluating and predicting, as photos or classes grow.  Linux only.
 
-python -m benchmarks.scale SCRATCH_FOLDER [--files 400000]
+python -m benchmarks.scale SCRATCH_FOLDER [--jobs NAME ...]
 """
 
 import argparse
@@ -26,23 +26,24 @@ SHORT_TRAINING = [
     "--config.experts.train.epochs=1",
     "--config.experts.train.batch_size=256",
 ]
-# With many classes, the stages of the preset `cascade` on the same small network.
-SHARED_EXPERT = [
-    "--config.base.train.epochs=5",
-    "--config.experts.train.epochs=5",
-    "--config.base.train.learning_rate=0.01",
-    "--config.experts.train.learning_rate=0.01",
-    "--config.experts.shared=true",
-    "--config.experts.network.weights=random",
-    "--config.experts.network.width=0.125",
-    "--config.experts.network.small_stem=true",
-    "--config.experts.network.auxiliary_heads=false",
-    "--config.experts.network.size=16,12",
-    "--config.groups.count=0",
-    "--config.groups.soft=true",
-    "--config.gate.policy=cascade",
-    "--config.review.max_error=0.05",
+# The preset `cascade`, with its three kernel heads and its plan, on the tests' two-block network.
+SMALL_STAGES = [
+    "--config=cascade",
+    *(
+        f"--config.{place}.{setting}"
+        for place, size in [("base", "16,12"), ("experts.network", "24,16"), ("strong", "32,24")]
+        for setting in ("backbone=tiny", "weights=random", f"size={size}")
+    ),
 ]
+SMALL_BOVW = ["--config=bovw", "--config.size=32,24"]
+JOBS = {  # Files, classes and flags.
+    "paper_40k": (40_000, 37, SHORT_TRAINING),
+    "paper_400k": (400_000, 37, SHORT_TRAINING),
+    "cascade_1k": (30_000, 1000, SMALL_STAGES),
+    "cascade_10k": (30_000, 10_000, SMALL_STAGES),
+    "bovw_1k": (30_000, 1000, SMALL_BOVW),
+    "bovw_10k": (30_000, 10_000, SMALL_BOVW),
+}
 
 
 def write_photos(root: Path, files: int, classes: int) -> None:
@@ -83,25 +84,22 @@ def measure(*flags: str) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scratch", type=Path)
-    parser.add_argument("--files", type=int, default=400_000)
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
     args, rows = parser.parse_args(), []
-    for files, classes in ((args.files // 10, 37), (args.files, 37), (args.files // 20, 1000)):
-        folder = args.scratch / f"{files}_{classes}"
-        if not (folder / "photos").exists():
-            write_photos(folder / "photos", files, classes)
-        shared = [
-            f"--data={folder}/photos",
-            f"--workdir={folder}/run",
-            f"--cache_dir={folder}/cache",
-        ]
+    for name in args.jobs:
+        files, classes, settings = JOBS[name]
+        folder, photos = args.scratch / name, args.scratch / f"{files}_{classes}"
+        if not photos.exists():
+            write_photos(photos, files, classes)
+        shared = ["--plugins=tests.tiny", f"--workdir={folder}/run", f"--cache_dir={folder}/cache"]
         jobs = {
-            "train": SHORT_TRAINING + (SHARED_EXPERT if classes > 37 else []),
+            "train": [*settings, f"--data={photos}"],
             "evaluate": ["--mode=evaluate"],
-            "predict": ["--mode=predict", f"--output={folder}/labels.csv"],
+            "predict": ["--mode=predict", f"--data={photos}", f"--output={folder}/labels.csv"],
         }
         measured = {job: measure(*shared, *flags) for job, flags in jobs.items()}
         rows.append(
-            {"files": files, "classes": classes}
+            {"job": name, "files": files, "classes": classes}
             | {f"{job}_s": round(seconds) for job, (seconds, _) in measured.items()}
             | {f"{job}_GB": memory for job, (_, memory) in measured.items()}
             | {"copies": len((folder / "run/data/problems.csv").read_text().splitlines()) - 1}

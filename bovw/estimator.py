@@ -14,6 +14,7 @@ from bovw import model
 from bovw.settings import schema
 from cascade3wd_core import runtime
 from cascade3wd_core.data import decode, prefetch
+from cascade3wd_core.data.dataset import require_few_enough
 from cascade3wd_core.data.decode import Photo
 from cascade3wd_core.errors import UserError
 from cascade3wd_core.store.cache import DEFAULT_FOLDER
@@ -65,6 +66,7 @@ class BagOfWords(ClassifierMixin, BaseEstimator):
         classes, labels = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise UserError(f"Training needs at least two classes, and y has {len(classes)}.")
+        require_few_enough(classes)
         key, settings = jax.random.key(seed), model.Settings.of(config)
         self.model_, _ = model.fit(key, settings, images, np.arange(len(images)), labels)
         self.classes_ = classes

@@ -19,6 +19,7 @@ from cascade3wd_core import batching, progress, strangers
 from cascade3wd_core.batching import Rows
 from cascade3wd_core.data.splits import stratified_sample
 from cascade3wd_core.errors import UserError
+from cascade3wd_core.ridge import anchor_count
 from cascade3wd_core.search import Described
 from cascade3wd_core.store import files
 
@@ -171,7 +172,7 @@ def _fit_fisher(
     vocabulary_sample = stratified_sample(labels, VOCABULARY_IMAGES // views, seed)
     mixture = channels.fit(key, in_every_view(vocabulary_sample), settings.words)
 
-    chosen = stratified_sample(labels, max(settings.landmarks, len(priors)), seed)
+    chosen = stratified_sample(labels, anchor_count(settings.landmarks, len(priors)), seed)
     stored = channels.encode(mixture, in_every_view(chosen)).astype(np.float16)
     landmarks = stored.astype(np.float32)
     kernels = channels.kernels(mixture, landmarks, landmarks)

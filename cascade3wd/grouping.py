@@ -1,11 +1,10 @@
 """Groups of classes that a model confuses (Section 2.2)."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
 from jaxtyping import Float, Int
-
-from cascade3wd_core.metrics import confusion_matrix
 
 
 def confusion(
@@ -18,11 +17,11 @@ def confusion(
 
     With `soft` it sums their probabilities of j instead, which a few images are enough to fill.
     """
-    classes = probabilities.shape[1]
-    if not soft:
-        return confusion_matrix(labels, probabilities.argmax(axis=1), classes).astype(float)
-    sums = np.zeros((classes, classes))
-    np.add.at(sums, labels, probabilities)
+    sums = np.zeros((probabilities.shape[1],) * 2)
+    if soft:
+        np.add.at(sums, labels, probabilities)
+    else:
+        np.add.at(sums, (labels, probabilities.argmax(axis=1)), 1)
     return sums
 
 
@@ -46,12 +45,14 @@ def group_classes(
     >>> group_classes(np.array([[1, 0, 0.2], [0, 1, 0], [0.2, 0, 1]]), count=2)
     array([0, 1, 0], dtype=int32)
     """
-    steps = list(_merges(similarity, until=count or 1))
+    classes = len(similarity)
+    merges = [*itertools.islice(_merges(similarity), max(classes - (count or 1), 0))]
     if count is None:
-        # The square root undoes Eq. 1's product, which would let one pair outweigh all others.
-        links = np.sqrt(similarity) * (1 - np.eye(len(similarity)))
-        steps = [max(steps, key=lambda groups: _modularity(links, groups))]
-    return np.unique(steps[-1], return_inverse=True)[1].astype(np.int32)
+        merges = merges[: np.argmax(np.cumsum([0, *_modularity_gains(similarity, merges)]))]
+    groups = np.arange(classes)
+    for kept, merged in merges:
+        groups[groups == merged] = kept
+    return np.unique(groups, return_inverse=True)[1].astype(np.int32)
 
 
 def has_expert(groups: Int[np.ndarray, " classes"]) -> np.ndarray:
@@ -59,24 +60,36 @@ def has_expert(groups: Int[np.ndarray, " classes"]) -> np.ndarray:
     return np.bincount(groups)[groups] > 1
 
 
-def _merges(similarity: np.ndarray, until: int) -> Iterator[np.ndarray]:
-    """The grouping before any merge and after each, by average linkage. Ties break by index."""
-    groups = np.arange(len(similarity))
-    linkage = np.where(np.eye(len(groups), dtype=bool), -np.inf, similarity)
-    yield groups
-    for _ in range(len(groups) - until):
-        kept, merged = np.unravel_index(linkage.argmax(), linkage.shape)
-        if linkage[kept, merged] <= 0:
-            return
-        sizes = [np.sum(groups == kept), np.sum(groups == merged)]
-        linkage[kept] = linkage[:, kept] = np.average(linkage[[kept, merged]], 0, sizes)
-        linkage[merged] = linkage[:, merged] = -np.inf
-        groups = np.where(groups == merged, kept, groups)
-        yield groups
+def _merges(similarity: np.ndarray) -> Iterator[tuple[int, int]]:
+    """The pairs of groups that merge, by average linkage. Ties break by index.
+
+    An average never exceeds its parts, so a row's old maximum bounds its new one, and only the row
+    with the highest bound need be read again (Müllner 2011).
+    """
+    linkage, sizes = similarity.astype(float), np.ones(len(similarity))
+    np.fill_diagonal(linkage, -np.inf)
+    bounds = linkage.max(axis=1)
+    while bounds[kept := int(bounds.argmax())] > 0:
+        merged = int(linkage[kept].argmax())
+        if linkage[kept, merged] < bounds[kept]:
+            bounds[kept] = linkage[kept, merged]
+            continue
+        kept, merged = pair = sorted([kept, merged])
+        linkage[kept] = linkage[:, kept] = np.average(linkage[pair], 0, sizes[pair])
+        linkage[merged] = linkage[:, merged] = bounds[merged] = -np.inf
+        sizes[kept] += sizes[merged]
+        yield kept, merged
 
 
-def _modularity(links: np.ndarray, groups: np.ndarray) -> float:
-    """The share of links inside groups, less the share that chance would put there."""
-    total = links.sum() or 1
-    inside = links.sum(where=groups[:, None] == groups) / total
-    return inside - np.sum((np.bincount(groups, links.sum(axis=1)) / total) ** 2)
+def _modularity_gains(similarity: np.ndarray, merges: list[tuple[int, int]]) -> Iterator[float]:
+    """Modularity is the share of links inside groups, less what chance would put there."""
+    # The square root undoes Eq. 1's product, which would let one pair outweigh all others.
+    links = np.sqrt(similarity)
+    np.fill_diagonal(links, 0)
+    links /= links.sum() or 1
+    degrees, members = links.sum(axis=1), [[each] for each in range(len(links))]
+    for kept, merged in merges:
+        between = links[np.ix_(members[kept], members[merged])].sum()
+        yield 2 * (between - degrees[kept] * degrees[merged])
+        degrees[kept] += degrees[merged]
+        members[kept] += members[merged]

@@ -89,11 +89,7 @@ class KernelHead(NamedTuple):
     coefficients: Float[np.ndarray, "anchors classes"]
     sharpness: Any
     names: Any = None  # See `naming.embed`. The regression then learns only what they get wrong.
-
-    def photos_of_named_classes(self) -> list[int] | None:
-        if self.names is None:
-            return None
-        return np.bincount(self.labels, minlength=len(self.names)).tolist()
+    photos: Any = None  # With names: how many training photos each class has.
 
     def __call__(self, embeddings: Float[Array, "images width"], scopes: Scopes) -> Readout:
         if not len(self.labels):
@@ -123,7 +119,8 @@ class KernelHead(NamedTuple):
         nearest = jax.lax.top_k(cosines, min(NEIGHBOURS, len(self.labels)))[1]
         top = scores.argmax(axis=1)
         against = _share_against(self.labels[nearest], top)
-        # No photo has shown that a class which is known by its name alone is recognised rightly.
-        has_photos = jnp.zeros(scores.shape[1], bool).at[self.labels].set(True)
-        familiarity = has_photos[top] * strangers.familiarity(scores, cosines)
+        familiarity = strangers.familiarity(scores, cosines)
+        if self.photos is not None:
+            # No photo has shown that a class known by its name alone is recognised rightly.
+            familiarity = jnp.where(self.photos[top] > 0, familiarity, 0)
         return Readout(softmax_within(logits, scopes), against, familiarity, logits)

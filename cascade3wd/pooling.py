@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 from cascade3wd import gate
 from cascade3wd.gate import Groups, Probabilities
 from cascade3wd.policies import Chances, Opinions, Said, Scalar
-from cascade3wd_core.metrics import fit_softmax_weights
+from cascade3wd_core.metrics import enough, fit_softmax_weights
 
 NEVER, ALWAYS = 9.0, -9.0  # Thresholds beyond any priority.
 
@@ -97,6 +97,9 @@ class Pooling(NamedTuple):
         trust: Any = 1.0,
     ) -> Self:
         """Calibrated on these images, and deferring none."""
+        if (some := enough(len(labels), len(groups))).step > 1:
+            rows = np.isin(np.arange(len(labels)), np.arange(len(labels))[rows])[some]
+            opinions, labels = Opinions(*(np.asarray(p)[some] for p in opinions)), labels[some]
         evidence, truth = np.asarray(_evidence(opinions, groups, trust), float)[rows], labels[rows]
         so_far = np.asarray(_log(opinions.base), float)[rows, :, None]
         return cls(

@@ -11,6 +11,7 @@ from cascade3wd.pooling import Pooling, Rows
 from cascade3wd.registry import POLICIES
 
 TOP = 10
+OWN_TERMS = 256  # Only the commonest top classes get one, or fitting would be cubic in classes.
 PENALTIES = (0.1, 1.0, 10.0, 100.0)
 
 
@@ -38,15 +39,16 @@ class ByDissent(Pooling):
 
 @jax.jit
 def _features(base: Probabilities) -> Float[Array, "images terms"]:
-    """The entropy, the highest probabilities, and which class is on top."""
+    """The entropy and the highest probabilities."""
     entropy = jax.scipy.special.entr(base).sum(axis=-1, keepdims=True)
-    highest = jax.lax.top_k(base, min(TOP, base.shape[-1]))[0]
-    return jnp.hstack([entropy, highest, jax.nn.one_hot(base.argmax(axis=-1), base.shape[-1])])
+    return jnp.hstack([entropy, jax.lax.top_k(base, min(TOP, base.shape[-1]))[0]])
 
 
 @jax.jit
 def _regression(base: Probabilities, rule: Array) -> Array:
-    return jnp.sum(_features(base) * rule, axis=-1)
+    """The rule has a weight for each feature, then a term for each top class."""
+    features, classes = _features(base), base.shape[-1]
+    return jnp.sum(features * rule[:-classes], axis=-1) + rule[-classes:][base.argmax(axis=-1)]
 
 
 @POLICIES.register("learned")
@@ -59,7 +61,12 @@ class PostHoc(Pooling):
     def learn(self, base: np.ndarray, net_repairs: np.ndarray, rows: Rows) -> np.ndarray:
         from sklearn.linear_model import RidgeCV  # Slow to import, and predicting has no need.
 
-        features = np.asarray(_features(base), float)[rows]
-        if len(features) < 2:
-            return np.zeros(features.shape[1])
-        return RidgeCV(PENALTIES).fit(features, net_repairs[rows]).coef_
+        features, top = np.asarray(_features(base), float)[rows], base.argmax(axis=-1)[rows]
+        terms, rule = features.shape[1], np.zeros(features.shape[1] + base.shape[-1])
+        if len(features) > 1:
+            counts = np.bincount(top, minlength=base.shape[-1])
+            common = np.sort(np.argsort(-counts, kind="stable")[:OWN_TERMS])
+            design = np.hstack([features, top[:, None] == common])
+            fitted = RidgeCV(PENALTIES).fit(design, net_repairs[rows])
+            rule[np.r_[:terms, terms + common]] = fitted.coef_
+        return rule

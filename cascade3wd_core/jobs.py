@@ -15,7 +15,7 @@ from cascade3wd_core import breakdowns, cleaning, growth, hosts, outputs, predic
 from cascade3wd_core.classifier import Classifier, Prediction
 from cascade3wd_core.cleaning import Doubts
 from cascade3wd_core.data import record
-from cascade3wd_core.data.dataset import Dataset, with_validation
+from cascade3wd_core.data.dataset import Dataset, require_few_enough, with_validation
 from cascade3wd_core.data.listing import Listing
 from cascade3wd_core.data.splits import TEST, UNUSED
 from cascade3wd_core.errors import UserError
@@ -87,6 +87,7 @@ def train(
     if run.reuse:
         _require_same_method(run.reuse, config)  # A mistake should not cost a whole training.
     listing = list_photos(run.classes if run.exists else [])
+    require_few_enough({*listing.labels, *listing.classes} - {""})
     config = method.adapted(config, listing)
     with run.claim(config):
         dataset = method.prepare(config, listing, run.cache)

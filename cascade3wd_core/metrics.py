@@ -10,6 +10,7 @@ from scipy import special
 from cascade3wd_core.tables import Row
 
 LEVEL = 0.95
+ENOUGH_SCORES = 4_000_000  # Images times classes, for fitting a few weights.
 
 
 class Interval(NamedTuple):
@@ -81,7 +82,8 @@ def confusion_matrix(labels: np.ndarray, predicted: np.ndarray, classes: int) ->
 
 def per_class(labels: np.ndarray, predicted: np.ndarray, classes: list[str]) -> list[Row]:
     """Precision, recall and F1 of each class; None where there is nothing to divide by."""
-    confusion = confusion_matrix(labels, predicted, len(classes))
+    columns = labels[labels == predicted], labels, predicted
+    counts = (np.bincount(column, minlength=len(classes)) for column in columns)
 
     def ratio(part: int, whole: int) -> float | None:
         return percent(part / whole) if whole else None
@@ -94,9 +96,7 @@ def per_class(labels: np.ndarray, predicted: np.ndarray, classes: list[str]) -> 
             "recall": ratio(right, true),
             "f1": ratio(2 * right, true + called),
         }
-        for name, right, true, called in zip(
-            classes, confusion.diagonal(), confusion.sum(1), confusion.sum(0), strict=True
-        )
+        for name, right, true, called in zip(classes, *counts, strict=True)
     ]
 
 
@@ -123,6 +123,11 @@ def summarise(
     }
 
 
+def enough(images: int, classes: int) -> slice:
+    """Evenly spaced images to fit a few weights on. Only many classes make them fewer than all."""
+    return slice(None, None, 1 + images * classes // ENOUGH_SCORES)
+
+
 def fit_softmax_weights(scores: np.ndarray, labels: np.ndarray, prior: np.ndarray) -> np.ndarray:
     """Non-negative weights w that make softmax(scores @ w) most likely to give the labels.
 
@@ -131,6 +136,8 @@ def fit_softmax_weights(scores: np.ndarray, labels: np.ndarray, prior: np.ndarra
     """
     from scipy import optimize  # Slow to import, and predicting has no need of it.
 
+    some = enough(*scores.shape[:2])
+    scores, labels = scores[some], labels[some]
     true = scores[np.arange(len(labels)), labels].sum(axis=0)
     stiffness = 4 / np.sum(prior**2)
 

@@ -18,6 +18,11 @@ Kernel = Float[np.ndarray, "images anchors"]
 Targets = Float[np.ndarray, "images classes"]
 
 
+def anchor_count(wanted: int, classes: int) -> int:
+    """One for each class, up to a point: solving is cubic in anchors, and a class needs none."""
+    return max(wanted, min(classes, 2000))
+
+
 class Solution(NamedTuple):
     coefficients: Float[np.ndarray, "anchors classes"]
     targets: Targets  # The anchors'.
@@ -53,8 +58,9 @@ def solve(
         whitened = rows @ whitening
         gram += whitened.T @ whitened
         moments += whitened.T @ their_targets
-    factor = linalg.cholesky(gram, lower=True)
+    factor = linalg.cholesky(gram, lower=True, overwrite_a=True)
     weights = linalg.cho_solve((factor, True), moments)
+    del gram, moments, whitened, their_targets, first  # With many classes, gigabytes.
     reach = linalg.solve_triangular(factor, features.T, lower=True)
     residuals = targets - features @ weights
     return Solution(whitening @ weights, targets, residuals, np.eye(count) - reach.T @ reach)

@@ -4,6 +4,7 @@ import importlib.util
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 
 import numpy as np
@@ -149,6 +150,17 @@ def test_a_page_can_be_followed(name, here):
     if name == "README.md":
         grown = read_csv(here / "runs/second/data/splits.csv")
         assert len(grown) == 248 and results(here / "runs/second")["test"]["top1_error"] < 40
+
+
+def test_the_onnx_file_serves_without_jax_or_our_code(here):
+    follow(ROOT / "docs/serving.md", here)
+    assert len([*filter(None, (here / "label.py").read_text().splitlines())]) <= 10
+    blocked = ["jax", "flax", "onnx", "scipy", "cascade3wd", "cascade3wd_core"]
+    script = f"import sys; sys.modules |= dict.fromkeys({blocked}); exec(open('label.py').read())"
+    paths = sorted(map(str, here.glob("new_photos/*/*")))
+    printed = subprocess.check_output([sys.executable, "-c", script, *paths], text=True)
+    expected = [[each.label, each.decision] for each in cascade3wd.load("runs/shop").predict(paths)]
+    assert [line.split()[1::2] for line in printed.splitlines()] == expected
 
 
 def test_the_other_pages_name_commands_that_exist():

@@ -88,7 +88,9 @@ def test_int8_is_kept_only_if_it_holds_the_error(trained, photos, tmp_path, monk
     labels = exported(*job).run(["label"], {"pixels": batch(photos)})[0]
     assert "onnxruntime" not in capfd.readouterr().err
     assert "MatMulIntegerToFloat" in onnx.printer.to_text(onnx.load(tmp_path / "shop.onnx"))
-    expected = [each.label for each in cascade3wd.load(trained("lone_transformer")).predict(batch(photos))]
+    expected = [
+        each.label for each in cascade3wd.load(trained("lone_transformer")).predict(batch(photos))
+    ]
     assert np.mean(labels == expected) >= 0.95
 
     (tmp_path / "shop.onnx").unlink()

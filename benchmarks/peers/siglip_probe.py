@@ -2,6 +2,7 @@
 
 train SOURCE HEAD.npz     from files to a head; prints its test predictions and its time, as JSON
 predict PHOTOS.csv HEAD.npz
+export FILE.onnx          from uint8 pixels to unit embeddings, for serve.py
 """
 
 import csv
@@ -62,6 +63,21 @@ def predict(photos: Path, head: Path) -> list[str]:
         return arrays["classes"][(scores + arrays["bias"]).argmax(axis=1)].tolist()
 
 
+def export(path: Path) -> None:
+    class Embedder(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.tower = MODEL.float()
+
+        def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+            output = self.tower((pixels.float() / 127.5 - 1).permute(0, 3, 1, 2)).pooler_output
+            return torch.nn.functional.normalize(output)
+
+    example, batch = torch.zeros(2, 224, 224, 3, dtype=torch.uint8), {0: torch.export.Dim("batch")}
+    options = {"input_names": ["pixels"], "dynamic_shapes": [batch], "verbose": False}
+    torch.onnx.export(Embedder().eval(), (example,), path, **options)
+
+
 if __name__ == "__main__":
-    job = {"train": train, "predict": predict}[sys.argv[1]]
-    print(json.dumps(job(Path(sys.argv[2]), Path(sys.argv[3]))))
+    job = {"train": train, "predict": predict, "export": export}[sys.argv[1]]
+    print(json.dumps(job(*map(Path, sys.argv[2:]))))

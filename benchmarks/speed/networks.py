@@ -9,6 +9,7 @@ import numpy as np
 from benchmarks.speed.timing import Setup, by_rate, seconds
 from cascade3wd import backbones, devices
 from cascade3wd.backbones import Spec
+from cascade3wd.backbones.resnet import ResNet
 from cascade3wd.settings import schema
 from cascade3wd.stages.model import Model
 from cascade3wd.training import loop, step
@@ -19,21 +20,26 @@ from cascade3wd_core.tables import Row
 CLASSES = 37
 SIZES = {
     "googlenet": [(128, 128), (224, 224)],
-    "inception_v3": [(128, 128), (299, 299)],
+    "inception_v3": [(299, 299)],
     "mobilenet_v3": [(128, 96), (224, 224)],
-    "dinov2_small": [(126, 98), (224, 224)],
+    "resnet": [(224, 224)],
+    "convnext": [(224, 224)],
+    "dinov2_small": [(154, 154), (224, 224)],
+    "vit": [(224, 224)],
     "siglip": [(224, 224)],
 }
 RECIPE = step.Recipe.of(schema.defaults().base.train)._replace(flip=False, shift=0, weight_decay=0)
 
 
 def named(backbone: str, size: tuple[int, int], trained_blocks: int = -1) -> Spec:
-    return Spec(backbones.resolve(backbone, "random").backbone, size, CLASSES, 1, trained_blocks)
+    built = backbones.resolve(backbone, "random").backbone
+    built = ResNet.described_by({"architecture": "resnet50"}) if backbone == "resnet" else built
+    return Spec(built, size, CLASSES, 1, trained_blocks)
 
 
 def fresh(spec: Spec) -> Model:
     weights = backbones.random_weights(jax.random.key(0), spec)
-    return Model(spec, weights, np.zeros((1, CLASSES), np.int32))
+    return Model(spec, weights, np.zeros((1, CLASSES), np.int32), "mixed")
 
 
 def noise(count: int, spec: Spec) -> np.ndarray:
@@ -41,9 +47,13 @@ def noise(count: int, spec: Spec) -> np.ndarray:
 
 
 def forward_rate(spec: Spec) -> float:
-    """From uint8 pixels on the device, as the peer's are, to probabilities."""
+    """On a CPU, as `predict` runs it. On a GPU, from pixels that are there, as the peer's are."""
     model, batch = fresh(spec), devices.inference_batch()
-    calls, call = 1 if jax.default_backend() == "cpu" else 10, jax.jit(model.forward)
+    if jax.default_backend() == "cpu":
+        pixels = noise(batch * (1 + max(round(5e10 / batch / model.multiply_adds), 4)), spec)[:520]
+        model.from_pixels(pixels, np.arange(batch))
+        return len(pixels) / seconds(lambda: model.from_pixels(pixels, np.arange(len(pixels))), 3)
+    calls, call = 10, jax.jit(model.forward)
     arguments = jax.device_put((model.weights, noise(batch, spec)))
 
     def several() -> None:
@@ -58,9 +68,9 @@ def forward(setup: Setup) -> Iterator[Row]:
     for backbone, sizes in SIZES.items():
         for size in sizes if on_cpu else sizes[-1:]:
             options = ["4,16"] if on_cpu else [devices.inference_batch(), "compile"]
-            _, peer = setup.peer("torch_networks.py", "forward", backbone, *size, *options)
+            _, (peer, dtype) = setup.peer("torch_networks.py", "forward", backbone, *size, *options)
             name = "Forward, {} at {}×{}".format(backbone, *size)
-            yield by_rate(name, forward_rate(named(backbone, size)), peer)
+            yield by_rate(name, forward_rate(named(backbone, size, 0)), peer, dtype)
 
 
 def training(setup: Setup) -> Iterator[Row]:
@@ -68,8 +78,10 @@ def training(setup: Setup) -> Iterator[Row]:
     side, batch, steps = (128, 32, 3) if on_cpu else (224, 128, 50)
     placed, fed = _rates(setup, named("googlenet", (side, side)), batch, steps)
     mode = "eager" if on_cpu else "compile"
-    _, peer = setup.peer("torch_networks.py", "train", "googlenet", side, side, batch, mode)
-    yield by_rate(f"Training step, googlenet at {side}×{side}, against {mode}", placed, peer)
+    _, (peer, dtype) = setup.peer(
+        "torch_networks.py", "train", "googlenet", side, side, batch, mode
+    )
+    yield by_rate(f"Training step, googlenet at {side}×{side}, against {mode}", placed, peer, dtype)
     yield by_rate("Feeding it from disk", fed, placed)
 
     placed, fed = _rates(setup, named("mobilenet_v3", (128, 96), 3), 64, 20)

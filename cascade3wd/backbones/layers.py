@@ -105,7 +105,7 @@ class Conv(Weighted):
         shape = (*self.window, 1 if self.depthwise else x.shape[-1], self.features)
         kernel = self.param("kernel", _keeping_variance(shape), shape)
         padding = (self.window[0] // 2, self.window[1] // 2) if self.padded else (0, 0)
-        y = ops.conv(x, kernel.astype(x.dtype), self.stride, padding)
+        y = ops.conv(x, _to_multiply(kernel, x), self.stride, padding)
         if self.biased:
             y += self.param("bias", ZEROS, (self.features,)).astype(x.dtype)
         return y
@@ -120,16 +120,24 @@ class Dense(Weighted):
         shape = (x.shape[-1], self.features)
         kernel = self.param("kernel", ZEROS if self.zeroed else _keeping_variance(shape), shape)
         bias = self.param("bias", ZEROS, (self.features,))
-        if kernel.dtype != jnp.bfloat16:  # Which asks for fast products; see `with_fast_products`.
-            kernel = kernel.astype(x.dtype)
-        return ops.dense(x, kernel) + bias.astype(x.dtype)
+        return ops.dense(x, _to_multiply(kernel, x)) + bias.astype(x.dtype)
+
+
+def _to_multiply(kernel: Array, x: Array) -> Array:
+    """A kernel in bfloat16 asks for fast products; see `with_fast_products`."""
+    return kernel if kernel.dtype == jnp.bfloat16 else kernel.astype(x.dtype)
 
 
 def with_fast_products(variables: dict[str, Any]) -> dict[str, Any]:
-    """With the kernels of `Dense` layers in bfloat16. All else, sums included, stays as it is."""
+    """With the larger kernels in bfloat16. All else, sums included, stays as it is."""
+
+    def gains(kernel: Any) -> bool:
+        """A small or depthwise convolution waits for memory, and not for its products."""
+        least = 1 << (18 if kernel.shape[:2] == (1, 1) else 12)
+        return kernel.ndim == 2 or (kernel.size >= least and kernel.shape[-2] > 1)
 
     def rounded(path: tuple, array: Any) -> Any:
-        return array.astype(jnp.bfloat16) if path[-1] == "kernel" and array.ndim == 2 else array
+        return array.astype(jnp.bfloat16) if path[-1] == "kernel" and gains(array) else array
 
     return dict(traverse_util.path_aware_map(rounded, variables))
 

@@ -81,25 +81,43 @@ def plain_conv(x: Array, kernel: Array, stride: int, padding: Pair) -> Array:
 
 
 def conv(x: Array, kernel: Array, stride: int, padding: Pair) -> Array:
-    """A convolution, which is depthwise if the kernel has one input channel and `x` has more."""
+    """A convolution, which is depthwise if the kernel has one input channel and `x` has more.
+
+    On a CPU it multiplies in the kernel's precision, as `dense` does.
+    """
     height, width, inputs, outputs = kernel.shape
     area, depthwise = x.shape[1] * x.shape[2], inputs < x.shape[-1]
     if platform() != "cpu":
-        return plain_conv(x, kernel, stride, padding)
+        return plain_conv(x, kernel.astype(x.dtype), stride, padding)
     if depthwise and area <= 2 * height * width:
         return _small_depthwise(x, kernel, stride, padding)
     # Winograd's transforms pay only on large layers, and need float32's precision.
     large = area >= 48 and area * inputs * outputs >= 1e6
-    if large and not depthwise and (height, width, stride, x.dtype) == (3, 3, 1, jnp.float32):
+    if large and not depthwise and (height, width, stride, kernel.dtype) == (3, 3, 1, jnp.float32):
         return winograd.conv(x, kernel, padding)
-    x = _pad(x, (padding[0],) * 2, (padding[1],) * 2)
     if depthwise:
+        x = _pad(x, (padding[0],) * 2, (padding[1],) * 2)
         shifts = _shifts(x, (height, width), (stride, stride))
         products = map(operator.mul, shifts, kernel.reshape(-1, outputs))
         return functools.reduce(operator.add, products)
-    x = jnp.concatenate(_shifts(x, (1, width), (1, stride)), axis=-1)
-    x = jnp.concatenate(_shifts(x, (height, 1), (stride, 1)), axis=-1)
-    return dense(x, kernel.reshape(-1, outputs))
+    narrow = kernel.dtype != x.dtype and inputs % 2 == 0  # Only in a frozen trunk.
+    patches = (_paired_patches if narrow else _patches)(x, (height, width), stride, padding)
+    return dense(patches, kernel.reshape(-1, outputs), x.dtype)
+
+
+def _patches(x: Array, window: Pair, stride: int, padding: Pair) -> Array:
+    """The pixels under the window at each of its places, end to end."""
+    x = _pad(x, (padding[0],) * 2, (padding[1],) * 2)
+    x = jnp.concatenate(_shifts(x, (1, window[1]), (1, stride)), axis=-1)
+    return jnp.concatenate(_shifts(x, (window[0], 1), (stride, 1)), axis=-1)
+
+
+def _paired_patches(x: Array, window: Pair, stride: int, padding: Pair) -> Array:
+    """In bfloat16, which XLA's CPU would widen even to copy, so two channels travel as one word."""
+    pairs = x.astype(jnp.bfloat16).reshape(*x.shape[:-1], -1, 2)
+    words = jax.lax.optimization_barrier(jax.lax.bitcast_convert_type(pairs, jnp.uint32))
+    words = _patches(words, window, stride, padding)
+    return jax.lax.bitcast_convert_type(words, jnp.bfloat16).reshape(*words.shape[:-1], -1)
 
 
 def _small_depthwise(x: Array, kernel: Array, stride: int, padding: Pair) -> Array:
@@ -116,27 +134,32 @@ def _small_depthwise(x: Array, kernel: Array, stride: int, padding: Pair) -> Arr
     return jnp.einsum("nhwc,chwij->nijc", x, matrices)
 
 
-def dense(x: Array, kernel: Array) -> Array:
+def dense(x: Array, kernel: Array, dtype: Any = None) -> Array:
     """`x @ kernel` as one two-dimensional product, the shape that XLA's CPU runs fastest.
 
-    It multiplies in the kernel's precision, and answers in that of `x`.
+    It multiplies in the kernel's precision, and answers in `dtype` or else in that of `x`.
     """
     if platform() == "onnx":
         return jnp.matmul(x, kernel)
     rows = x.reshape(-1, x.shape[-1]).astype(kernel.dtype)
-    product = jnp.matmul(rows, kernel, preferred_element_type=x.dtype)
+    product = jnp.matmul(rows, kernel, preferred_element_type=dtype or x.dtype)
     return product.reshape(*x.shape[:-1], kernel.shape[-1])
 
 
-def attention(query: Array, key: Array, value: Array) -> Array:
-    """Of arrays [images, tokens, heads, width]."""
+def attention(query: Array, key: Array, value: Array, dtype: Any = None) -> Array:
+    """Of arrays [images, tokens, heads, width]. It multiplies in `dtype`, or else in theirs."""
+
+    def product(a: Array, b: Array) -> Array:
+        a, b = (x.astype(dtype or value.dtype) for x in (a, b))
+        return jnp.matmul(a, b, preferred_element_type=value.dtype)
+
     query, key, value = (x.swapaxes(1, 2) for x in (query * query.shape[-1] ** -0.5, key, value))
-    scores = (query @ key.swapaxes(2, 3)).astype(jnp.float32)
     if platform() == "onnx":  # Its runtimes know this pattern.
-        return (jax.nn.softmax(scores) @ value).swapaxes(1, 2)
+        return (jax.nn.softmax(query @ key.swapaxes(2, 3)) @ value).swapaxes(1, 2)
+    scores = product(query, key.swapaxes(2, 3)).astype(jnp.float32)
     odds = jnp.exp(scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True)))
     # Dividing last spares a pass over the scores, which are the largest array of a layer.
-    mixed = odds.astype(value.dtype) @ value / odds.sum(axis=-1, keepdims=True)
+    mixed = product(odds, value) / odds.sum(axis=-1, keepdims=True)
     return mixed.astype(value.dtype).swapaxes(1, 2)
 
 

@@ -150,7 +150,9 @@ class Attention(nn.Module):
             projected = Dense(width, name=f"attention.{name}")(x)
             return projected.reshape(*x.shape[:2], self.heads, width // self.heads)
 
-        mixed = ops.attention(heads("query", asking), heads("key", tokens), heads("value", tokens))
+        parts = heads("query", asking), heads("key", tokens), heads("value", tokens)
+        fast = self.get_variable("params", "attention.key")["kernel"].dtype == jnp.bfloat16
+        mixed = ops.attention(*parts, jnp.bfloat16 if fast else None)
         return Dense(width, name="output.dense")(mixed.reshape(asking.shape))
 
 

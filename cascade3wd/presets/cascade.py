@@ -10,7 +10,6 @@ SIGLIP_2 = "google/siglip2-base-patch16-224@75de2d55ec2d0b4efc50b3e9ad70dba96a7b
 
 def get_config() -> ConfigDict:
     config = cascade_small.get_config()
-    config.precision = "mixed"
     # On a small set, held-out answers for every training photo are worth more than fine-tuning.
     config.base.anchors = config.base.train.fewest_photos = ANCHORS
     config.experts.network.update(trained_blocks=0, anchors=ANCHORS)

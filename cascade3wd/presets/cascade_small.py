@@ -7,6 +7,7 @@ from cascade3wd.presets import cascade_paper
 
 def get_config() -> ConfigDict:
     config = cascade_paper.get_config()
+    config.precision = "mixed"
     config.base.backbone = "mobilenet_v3"
     config.base.weights = "hub"
     config.base.trained_blocks = 3

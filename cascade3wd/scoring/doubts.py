@@ -33,9 +33,7 @@ def doubts(run: Run, dataset: Dataset) -> Doubts:
 def _by_the_base(run: Run, dataset: Dataset) -> Doubts:
     model = Model.load(run.finished(BASE), run.config.precision)
     features = model.cached_features(dataset.pixels, dataset.rows(TRAIN), run.cache, BASE)
-
-    def embed(rows: np.ndarray) -> np.ndarray:
-        return model.from_features(features.values, features.places(rows), whole=True).embeddings
-
     key = files.fingerprint("doubts", run.inputs_of(BASE), run.code_after(BASE), model.fingerprint)
-    return cleaning.cross_fitted(dataset, embed, run.cache, key)
+    return cleaning.cross_fitted(
+        dataset, lambda rows: model.embeddings(features, rows), run.cache, key
+    )

@@ -35,10 +35,14 @@ def evaluate(run: Run, config: ConfigDict, dataset: Dataset | None) -> Results:
     scorer = _scorer(run, decisions, dataset, units[TEST])
     test = scorer.test
 
-    routes = {name: decisions.route(test.verdicts, name) for name in decisions.policies}
-    if len(test.verdicts) > 1:
-        routes["oracle"] = chain.oracle(routes["cascade"], test.labels, config.gate.budget)
-    outcomes = {name: scorer.trials(route) for name, route in routes.items()}
+    def route(name: str) -> chain.Route:
+        """Made when it is needed, since each has several arrays of photos by classes."""
+        if name == "oracle":
+            return chain.oracle(route("cascade"), test.labels, config.gate.budget)
+        return decisions.route(test.verdicts, name)
+
+    names = [*decisions.policies, *["oracle"] * (len(test.verdicts) > 1)]
+    outcomes = {name: scorer.trials(route(name)) for name in names}
     variants = {name: scorer.errors(o) | scorer.cost(name, o) for name, o in outcomes.items()}
     papers, by_threshold = _papers_tables(run.classes, decisions, tuning, scorer)
 
@@ -48,7 +52,7 @@ def evaluate(run: Run, config: ConfigDict, dataset: Dataset | None) -> Results:
     review, remarks = promise.assess(decisions.review, config.review, answers, photos)
     skipped = [
         f"The stage '{config.stages[stage]}' does not earn its cost, so predicting leaves it out."
-        for stage in routes[config.gate.policy].skipped
+        for stage in chain.skipped(decisions.policies[config.gate.policy])
     ]
     return Results(
         config,

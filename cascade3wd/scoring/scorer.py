@@ -29,19 +29,22 @@ class Scorer:
         """[stages, images]: what each stage would spend on each image."""
         return self.costs[:, self.test.first.argmax(axis=1)]
 
+    @functools.cached_property
+    def _base_wrong(self) -> np.ndarray:
+        return self.test.first.argmax(axis=1) != self.test.labels
+
     def trials(self, route: Route) -> Any:
         settings = self.config.trials
         key = jax.random.fold_in(keys.stream(self.config.seed, "trials"), settings.seed)
         return jax.device_get(trials.score(key, route, self.test.labels, settings.count))
 
     def errors(self, outcome: Any) -> Row:
-        base_wrong = self.test.first.argmax(axis=1) != self.test.labels
         return {
             "top1_error": metrics.percent(outcome.top1_error / 100),
             "top1_spread": metrics.spread(outcome.top1_error),
             "top5_error": metrics.percent(outcome.top5_error / 100),
             "top5_spread": metrics.spread(outcome.top5_error),
-            **metrics.paired_gain(base_wrong, outcome.wrong, self.units).named("gain"),
+            **metrics.paired_gain(self._base_wrong, outcome.wrong, self.units).named("gain"),
         }
 
     def cost(self, policy: str, outcome: Any) -> Row:

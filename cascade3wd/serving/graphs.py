@@ -6,7 +6,6 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
-from unittest import mock
 
 import jax
 import numpy as np
@@ -34,7 +33,8 @@ def converted(
     """Its inputs are called 0, 1 and so on. `what` names the function to a user."""
     names = [*map(str, range(len(inputs)))]
     with _quietly(), ops.built_for("onnx"):
-        to_onnx = _converter()
+        from jax2onnx import to_onnx
+
         try:
             model: Any = to_onnx(
                 function, inputs, opset=OPSET, input_names=names, normalization_mode="prefer_native"
@@ -48,17 +48,6 @@ def converted(
                 "that jax2onnx knows. An export to a folder has no such limit."
             ) from None
     return model.graph
-
-
-def _converter() -> Callable[..., Any]:
-    """jax2onnx needs Flax's NNX. We never run that, but it imports a name that JAX 0.12 lost."""
-    from jax._src import tree_util
-
-    with mock.patch.dict(vars(tree_util), {"_registry": {}} | vars(tree_util)):
-        import flax.nnx  # noqa: F401
-    from jax2onnx import to_onnx
-
-    return to_onnx
 
 
 def _without_weights(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -74,6 +74,11 @@ def _features(trunk: Trunk) -> Callable[[Variables, jax.Array], Any]:
     return lambda variables, pixels: trunk.apply(variables, pixels)
 
 
+@functools.cache
+def _embeddings(top: Top) -> Callable[[Heads, jax.Array], Any]:
+    return lambda above, features: top.apply(above.top, features).embeddings
+
+
 @dataclasses.dataclass(frozen=True)
 class Model:
     spec: Spec
@@ -161,6 +166,12 @@ class Model:
         parts = devices.batches(self._read, self._placed_top, features, rows, batch_size)
         return batching.concatenate([part if whole else Readout(*part[:3]) for _, part in parts])
 
+    def embeddings(self, features: Features, rows: np.ndarray) -> np.ndarray:
+        """Of some rows of the data set, without the cost of a score for every class."""
+        places = features.places(rows)
+        parts = devices.batches(_embeddings(self.top), self._placed_top, features.values, places)
+        return np.concatenate([part for _, part in parts])
+
     def from_pixels(self, pixels: Rows, rows: np.ndarray, *, whole: bool = False) -> Readout:
         """Through the same programs as cached features, and so with the same rounding."""
         if not self.spec.frozen_blocks:
@@ -226,8 +237,7 @@ class Model:
             "multiply_adds": self.multiply_adds,
             "has_kernel_head": self.kernel_head is not None,
             "solved": self.solved,
-            "photos_of_named_classes": self.kernel_head
-            and self.kernel_head.photos_of_named_classes(),
+            "photos_of_named_classes": self.kernel_head and self.kernel_head.photos,
         }
         if self.kernel_head:
             arrays = {k: v for k, v in self.kernel_head._asdict().items() if v is not None}

@@ -21,7 +21,7 @@ from cascade3wd.stages.preparation import source_of
 from cascade3wd.stages.stage import Member, Single, read_groups, stages_of
 from cascade3wd.training import loop, parts, sizing, solving
 from cascade3wd.training.step import Recipe, Task
-from cascade3wd_core import growth, metrics
+from cascade3wd_core import growth, metrics, ridge
 from cascade3wd_core.data.dataset import Dataset
 from cascade3wd_core.data.splits import TRAIN, VALIDATION, stratified_sample
 from cascade3wd_core.growth import Earlier
@@ -111,7 +111,7 @@ class _Training:
         return self.read(BASE, self.models[BASE], rows).probabilities[:, 0]
 
     def confidence(self, rows: np.ndarray) -> np.ndarray:
-        chunks = np.array_split(rows, 1 + len(rows) // 8192)  # Classes may be many, too.
+        chunks = np.array_split(rows, 1 + len(rows) // 4096)  # Classes may be many, too.
         return np.concatenate([self.base_probabilities(chunk).max(axis=1) for chunk in chunks])
 
     @functools.cached_property
@@ -262,14 +262,12 @@ class _Training:
         if names is not None and not len(rows):
             return dataclasses.replace(model, kernel_head=solving.from_names(names), solved=True)
         labels, units = self.dataset.labels, self.dataset.kinship.units
-        chosen = stratified_sample(
-            labels[rows], max(anchors, len(self.dataset.classes)), self.config.seed
-        )
-        if not folder:
-            rows, chosen = rows[chosen], np.arange(len(chosen))
-        embeddings = model.from_features(
-            features.values, features.places(rows), whole=True
-        ).embeddings
+        count = ridge.anchor_count(anchors, classes := len(self.dataset.classes))
+        chosen = stratified_sample(labels[rows], count, self.config.seed)
+        if not folder:  # It only judges familiarity, for which some photos of each class will do.
+            some = stratified_sample(labels[rows], max(count, classes), self.config.seed)
+            rows, chosen = rows[some], np.searchsorted(some, chosen)
+        embeddings = model.embeddings(features, rows)
         head, held_out = solving.solve(
             embeddings, labels[rows], units[rows], chosen, model.scopes, names
         )

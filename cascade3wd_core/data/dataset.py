@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,8 @@ from cascade3wd_core.errors import UserError, some
 from cascade3wd_core.progress import log
 from cascade3wd_core.store import files
 from cascade3wd_core.store.cache import Cache
+
+MAX_CLASSES = 10_000  # Matrices of classes by classes then fit in 8 GB.
 
 
 class Splitting(NamedTuple):
@@ -142,6 +144,14 @@ def with_validation(dataset: Dataset, listing: Listing, seed: int) -> Dataset:
     if not {VALIDATION, TEST} <= set(assigned):
         raise UserError("--data has too few new products to fit thresholds on and to test them.")
     return dataclasses.replace(dataset, splits=assigned)
+
+
+def require_few_enough(classes: Sized) -> None:
+    if len(classes) > MAX_CLASSES:
+        raise UserError(
+            f"There are {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. Check that the "
+            "labels are not products' own ids, or train a model for each part of the catalogue."
+        )
 
 
 def _require_two_classes(classes: Sequence[str] | set[str]) -> None:

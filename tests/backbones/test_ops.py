@@ -98,3 +98,24 @@ def test_pooling_matches_the_plain_form(fast, plain):
     assert_same_with_gradients(
         fast, plain, np.random.default_rng(0).standard_normal((2, 9, 8, 3), np.float32)
     )
+
+
+@pytest.mark.parametrize(("inputs", "window", "stride"), [(3, 7, 2), (16, 3, 1), (10, 1, 2)])
+def test_convolutions_with_fast_products_match_the_plain_form(inputs, window, stride):
+    generator, padding = np.random.default_rng(0), (window // 2,) * 2
+    # Values that bfloat16 holds exactly, so that any difference is a mistake.
+    x, kernel = (
+        generator.integers(-8, 8, shape).astype(np.float32)
+        for shape in [(2, 11, 9, inputs), (window, window, inputs, 6)]
+    )
+    fast = jax.jit(ops.conv, static_argnums=(2, 3))(x, kernel.astype("bfloat16"), stride, padding)
+    assert fast.dtype == np.float32
+    np.testing.assert_array_equal(fast, ops.plain_conv(x, kernel, stride, padding))
+
+
+def test_attention_with_fast_products_matches_the_plain_form():
+    query, key, value = np.random.default_rng(0).standard_normal((3, 2, 9, 4, 16), np.float32)
+    plain = jax.nn.dot_product_attention(query, key, value)
+    np.testing.assert_allclose(ops.attention(query, key, value), plain, atol=1e-5)
+    fast = ops.attention(query, key, value, "bfloat16")
+    assert fast.dtype == np.float32 and 1e-4 < np.abs(fast - plain).max() < 0.03

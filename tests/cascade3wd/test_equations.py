@@ -161,3 +161,28 @@ def test_a_base_without_errors_is_left_alone():
     opinions = Opinions.of_experts(base, np.ones_like(base), groups)
     outcome = trials.run(KEY, ThreeWay.fit(opinions, labels, groups, 0.5), opinions, labels)
     assert not outcome.top1_error.any() and not outcome.deferred.any()
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_grouping_matches_merging_and_scoring_every_step_afresh(seed):
+    generator, classes = np.random.default_rng(seed), 14
+    counts = generator.poisson(0.8, (classes, classes)) * generator.random((classes, classes))
+    similarity = grouping.similarity(counts + 3 * np.eye(classes))
+    links = np.sqrt(similarity) * (1 - np.eye(classes))
+
+    def modularity(groups):
+        chance = np.sum((np.bincount(groups, links.sum(axis=1)) / links.sum()) ** 2)
+        return links[groups[:, None] == groups].sum() / links.sum() - chance
+
+    def linkage(pair):
+        return similarity[np.ix_(*(steps[-1] == group for group in pair))].mean()
+
+    steps = [np.arange(classes)]
+    while len(set(steps[-1])) > 1:
+        kept, merged = max(itertools.combinations(sorted(set(steps[-1])), 2), key=linkage)
+        if not linkage((kept, merged)):
+            break
+        steps.append(np.where(steps[-1] == merged, kept, steps[-1]))
+    for count, expected in [(None, max(steps, key=modularity)), (classes - 5, steps[5])]:
+        found = grouping.group_classes(similarity, count)
+        assert found.tolist() == np.unique(expected, return_inverse=True)[1].tolist()
