@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -11,6 +12,7 @@ from ml_collections import ConfigDict
 
 from bovw import model
 from bovw.classifier import read_model, read_review
+from bovw.encodings import channels
 from bovw.study import claims
 from cascade3wd_core import batching, cleaning, metrics, promise, review
 from cascade3wd_core.cleaning import Doubts
@@ -40,7 +42,10 @@ def adapted(config: ConfigDict, listing: Listing) -> ConfigDict:
 
 def prepare(config: ConfigDict, listing: Listing, cache: Cache) -> Dataset:
     splitting = Splitting(config.split_seed, config.near_copies, config.train_per_class)
-    return load_for_training(listing, [config.size], cache, splitting)
+    with ThreadPoolExecutor(1) as meanwhile:
+        if config.encoding == "fisher":
+            meanwhile.submit(channels.compile_for, config.size, config.words)
+        return load_for_training(listing, [config.size], cache, splitting)
 
 
 def train(run: Run, dataset: Dataset) -> None:

@@ -123,7 +123,7 @@ def launch(arguments: list[str], overrides: dict[str, str]) -> None:
         config = presets.for_trained(run, overrides)
     runtime.configure(store.folder, deterministic=config.deterministic)
 
-    from cascade3wd_core import jobs
+    from cascade3wd_core import exporting, jobs
     from cascade3wd_core.data.listing import Templates
     from cascade3wd_core.searching import search
     from cascade3wd_core.source import Source
@@ -143,9 +143,9 @@ def launch(arguments: list[str], overrides: dict[str, str]) -> None:
     elif FLAGS.mode == "search":
         search(method, run, source, FLAGS.query, FLAGS.text, output, FLAGS.top_k, FLAGS.overwrite)
     elif wants_onnx():
-        jobs.export_onnx(method, run, source, output, FLAGS.int8, FLAGS.overwrite)
+        exporting.to_onnx(method, run, source, output, FLAGS.int8, FLAGS.overwrite)
     else:
-        jobs.export(method, run, output, FLAGS.overwrite)
+        exporting.to_folder(method, run, output, FLAGS.overwrite)
     hosts.wait_for_all()  # At its exit, JAX gives the leader only --host_timeout to catch up.
 
 

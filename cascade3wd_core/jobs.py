@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import dataclasses
-import importlib.util
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Protocol
@@ -253,31 +252,3 @@ def predict(
     log.info("Wrote %s: %s.", output, counts)
     if classifier.review and classifier.review.threshold >= UNREACHABLE:
         log.warning("All go to review, since the run could certify no threshold on its photos.")
-
-
-@hosts.by_leader
-def export(method: Method, run: Run, output: Path, overwrite: bool = False) -> None:
-    outputs.require_apart(output, [run.path])
-    outputs.require_folder(output)
-    folders.remove_unfinished(output)
-    earlier = Run(output).is_export
-    earlier = earlier and not any(name.endswith("/run.json") for name in folders.names(output))
-    if folders.entries(output) and not (earlier and overwrite):
-        way_out = ", or pass --overwrite" if earlier else "; --overwrite replaces only an export"
-        raise UserError(f"--output={output} is in use. Pick a new or empty folder{way_out}.")
-    with folders.atomic(output, outputs.EXPORT_FILES if earlier else ()) as draft:
-        method.export(run, draft)
-        for name in ("run.json", "config.json"):
-            files.copy(run.path / name, draft / name)
-    log.info("Exported to %s.", output)
-
-
-@hosts.by_leader
-def export_onnx(
-    method: Method, run: Run, source: Source, output: Path, in_int8: bool, overwrite: bool = False
-) -> None:
-    outputs.require_free([output], overwrite)
-    if not all(map(importlib.util.find_spec, ("jax2onnx", "onnx", "onnxruntime"))):
-        raise UserError("An ONNX file needs the extra onnx: pip install '.[onnx]'")
-    method.export_onnx(run, output, source.listing(run.classes) if source.data else None, in_int8)
-    log.info("Exported to %s.", output)

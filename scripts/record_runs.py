@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from cascade3wd_core.store.migrations import FORMAT
-from tests.helpers import FIXTURES, TINY_BOVW, run, write_photos, write_unseen_photos
+from tests.helpers import FIXTURES, TINY_BOVW, TINY_DEFAULT, run, write_photos, write_unseen_photos
 
 NARROW = [
     "--config=demo",
@@ -40,6 +40,7 @@ RUNS = {
         "--config.gate.policy=cascade",
         "--config.review.max_error=0.25",
     ],
+    "cascade_default": [*TINY_DEFAULT, "--config.review.max_error=0.25", "--config.precision=auto"],
     "bovw": [*TINY_BOVW, "--config.landmarks=8"],
     "bovw_paper": [
         "--config=bovw_paper",
@@ -51,7 +52,7 @@ RUNS = {
         "--config.study.words=12",
     ],
 }
-EXPORTED = ("cascade", "bovw")
+EXPORTED = ("cascade", "cascade_default", "bovw")
 NEVER_READ = shutil.ignore_patterns("report.html", "figures", "tables", "tensorboard", ".lock")
 
 

@@ -186,3 +186,12 @@ def test_a_misspelt_setting_in_a_config_file_is_refused(tmp_path):
     (tmp_path / "mine.py").write_text(source)
     with pytest.raises(UserError, match="widht"):
         presets.load(str(tmp_path / "mine.py"))
+
+
+@pytest.mark.parametrize("preset", ["cascade", "bovw"])
+def test_too_many_classes_are_refused_before_any_photo_is_read(preset, tmp_path):
+    rows = "".join(f"{number}.jpg,{number}\n" for number in range(10_001))
+    (tmp_path / "all.csv").write_text(f"path,label\n{rows}")
+    with pytest.raises(UserError, match="10,001 classes, and the limit is 10,000"):
+        run(f"--config={preset}", f"--data={tmp_path}/all.csv", f"--workdir={tmp_path}/run")
+    assert not (tmp_path / "run").exists()

@@ -17,6 +17,7 @@ from cascade3wd_core.store import files
 from cascade3wd_core.store.migrations import FORMAT
 from cascade3wd_core.store.run import Run
 from scripts import record_runs
+from tests import tiny  # noqa: F401  (The backbone of one stored run.)
 from tests.helpers import (
     FIXTURES,
     read_csv,

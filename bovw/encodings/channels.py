@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from bovw.encodings import kmeans
 from bovw.encodings.fisher import Mixture
 from bovw.features import dense
 from cascade3wd_core import batching
@@ -21,6 +22,15 @@ def _describe(images: jax.Array) -> tuple[dense.Descriptors, jax.Array]:
     gradients = dense.gradients(images)
     whole = jnp.concatenate([dense.colours(images), dense.shape(gradients)], axis=1)
     return dense.local_gradients(gradients), whole
+
+
+def compile_for(size: tuple[int, int], words: int) -> None:
+    """Runs each program once on blanks, so that another thread can compile while photos decode."""
+    descriptors, _ = _describe(np.zeros((IMAGES_AT_ONCE, *size, 3), np.uint8))
+    means, key = np.ones((words, DIMENSIONS + 2), np.float32), jax.random.key(0)
+    kmeans.assign(means, kmeans.fit(key, means, words))
+    projection = np.ones((descriptors.shape[-1], DIMENSIONS), np.float32)
+    Mixture(projection, means, means, means[:, 0]).encode(descriptors, dense.positions(size))
 
 
 def fit(key: jax.Array, images: np.ndarray, words: int) -> Mixture:

@@ -88,3 +88,14 @@ def test_one_photo_a_class_still_gives_sure_answers():
     head, _ = solved(np.float32(40 * MEANS[:6] + 300), np.arange(6))
     new, truth = blobs(1, 100, noise=0.3)
     assert read(head, new).probabilities[range(100), 0, truth].mean() > 0.8
+
+
+def test_a_class_without_an_anchor_is_learnt_and_is_not_taken_for_a_stranger():
+    generator, labels = np.random.default_rng(0), np.tile(np.arange(40), 5)
+    centres, scopes = generator.standard_normal((40, 16)), np.zeros((1, 40), np.int32)
+    known, new = np.float32(centres[labels] + 0.1 * generator.standard_normal((2, 200, 16)))
+    anchors = np.flatnonzero(labels < 30)
+    head, _ = solving.solve(known, labels, np.arange(200), anchors, scopes)
+    readout = head(new, scopes)
+    assert (readout.probabilities[:, 0].argmax(axis=1) == labels).all()
+    assert readout.familiarity[labels >= 30].min() > 0.3

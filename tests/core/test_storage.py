@@ -1,4 +1,6 @@
 import os
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -136,3 +138,18 @@ def test_an_unfinished_step_refuses_other_inputs_and_is_not_lent_after_other_cod
         run.step("step", "y", pytest.fail)
     run.step("step", "x", lambda folder: None, "new code")
     assert run.code_after("step") is None
+
+
+def test_the_jobs_of_a_sweep_build_an_entry_once_between_them(cache):
+    fills = []
+
+    def fill(arrays):
+        fills.append(time.sleep(0.2))
+        arrays["values"][:] = 7
+
+    def job(_):
+        return cache.fetch("key", {"values": ((3,), "int32")}, fill).arrays["values"].tolist()
+
+    with ThreadPoolExecutor(4) as jobs:
+        assert [*jobs.map(job, range(4))] == [[7, 7, 7]] * 4
+    assert len(fills) == 1
