@@ -9,6 +9,7 @@ __getattr__ = lazy.attributes(
         "restore": "bovw.classifier",
         "report": "bovw.report",
         **dict.fromkeys(("adapted", "prepare", "train", "refit"), "bovw.pipeline"),
-        **dict.fromkeys(("evaluate", "answers", "doubts", "export"), "bovw.pipeline"),
+        **dict.fromkeys(("evaluate", "answers", "doubts"), "bovw.pipeline"),
+        **dict.fromkeys(("export", "export_onnx"), "bovw.pipeline"),
     },
 )

@@ -38,7 +38,8 @@ def _remove_damaged_programs(folder: Path) -> None:
             if program.stat().st_mtime >= since:
                 decompress_executable(program.read_bytes())
         except Exception:  # Each of its codecs has an error of its own.
-            program.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                program.unlink()
     with contextlib.suppress(OSError):
         checked.touch()
         os.utime(checked, (began - 1, began - 1))  # A file's time may lag the clock.

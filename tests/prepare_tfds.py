@@ -5,8 +5,7 @@ from pathlib import Path
 
 import tensorflow_datasets as tfds
 
-PHOTOS = sorted(Path(sys.argv[1]).glob("*/*.png"))
-NAMES = sorted({path.parent.name for path in PHOTOS}, reverse=True)
+PHOTOS, NAMES = [], []
 
 
 class Photos(tfds.core.GeneratorBasedBuilder, skip_registration=True):
@@ -66,6 +65,8 @@ class Unsupervised(Photos):
 
 
 if __name__ == "__main__":
+    PHOTOS += sorted(Path(sys.argv[1]).glob("*/*.png"))
+    NAMES += sorted({path.parent.name for path in PHOTOS}, reverse=True)
     tfds.core.utils.gcs_utils._is_gcs_disabled = True
     for builder in (ShopPhotos, Imagenet2012, Unsupervised):
         builder(file_format="array_record").download_and_prepare(

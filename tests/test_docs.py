@@ -13,6 +13,7 @@ from PIL import Image
 
 import cascade3wd
 from cascade3wd import backbones, cli, presets, registry
+from cascade3wd.serving import export  # noqa: F401  (Before the bundled sample is replaced.)
 from cascade3wd_core import settings
 from cascade3wd_core.data import sources
 from cascade3wd_core.errors import UserError

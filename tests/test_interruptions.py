@@ -77,7 +77,9 @@ def test_signals_during_saves_give_a_short_message_and_lose_nothing(
         process = start(*command, prefix=signalled_at(checkpoint, *numbers))
         messages = process.communicate()[1]
         assert messages.splitlines()[-1].startswith("Stopped") and "Traceback" not in messages
-        assert process.returncode == 128 + numbers[0] and (tmp_path / checkpoint).exists()
+        # Two signals that reach Orbax's event loop may count as one, which saves once more.
+        saved = [path.name for path in (tmp_path / checkpoint).parent.iterdir()]
+        assert process.returncode == 128 + numbers[0] and saved in (["0"], ["10"], ["20"])
     run(*command)
     assert (tmp_path / "results.json").read_bytes() == (uninterrupted / "results.json").read_bytes()
 

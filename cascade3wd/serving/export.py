@@ -15,9 +15,10 @@ from cascade3wd.serving import assembly, graphs, int8
 from cascade3wd.stages.cascade import Cascade
 from cascade3wd_core import metrics, progress
 from cascade3wd_core.classifier import Prediction
-from cascade3wd_core.data import decode, record, sources
+from cascade3wd_core.data import decode, record
 from cascade3wd_core.data.decode import Photo
 from cascade3wd_core.data.listing import Listing
+from cascade3wd_core.data.sources import SAMPLE
 from cascade3wd_core.errors import UserError, some
 from cascade3wd_core.progress import log
 from cascade3wd_core.store import files
@@ -100,7 +101,7 @@ def _photos(run: Run, listing: Listing, split: str, most: int) -> tuple[list[Pho
 
 def _bundled_photos() -> list[Photo]:
     """Tinted and in several shapes, so that a mix-up of channels or axes would show."""
-    grey, generator = files.read_arrays(sources.SAMPLE)["images"], np.random.default_rng(0)
+    grey, generator = files.read_arrays(SAMPLE)["images"], np.random.default_rng(0)
     tinted = 255 - grey[:SAMPLES, ..., None] * generator.uniform(0.6, 1, (SAMPLES, 1, 1, 3))
     sizes = generator.integers(28, 300, (SAMPLES, 2)).tolist()
     return [Image.fromarray(np.uint8(p)).resize(s) for p, s in zip(tinted, sizes, strict=True)]

@@ -28,6 +28,12 @@ def _report_unraisable(failure: Any, report: Any = sys.unraisablehook) -> None:
 sys.unraisablehook = _report_unraisable  # For good, since they may finish at any later time.
 
 
+class _Manager(ocp.CheckpointManager):
+    def reached_preemption(self, step: int) -> bool:
+        """Orbax would ask JAX's service, which is off since the training loop handles SIGTERM."""
+        return False
+
+
 @contextlib.contextmanager
 def _manager(folder: Path, *, read_only: bool) -> Iterator[ocp.CheckpointManager]:
     this = jax.process_index()
@@ -43,7 +49,7 @@ def _manager(folder: Path, *, read_only: bool) -> Iterator[ocp.CheckpointManager
     # Interrupted, Orbax abandons its threads and tasks, which then fail aloud.
     with (
         signals.deferred(),
-        ocp.CheckpointManager(folder.resolve(), options=options, item_handlers=handler) as manager,
+        _Manager(folder.resolve(), options=options, item_handlers=handler) as manager,
     ):
         yield manager
 
