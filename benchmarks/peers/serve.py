@@ -1,7 +1,7 @@
 """Labels a manifest's photos with an ONNX file, and prints the answers and the seconds once loaded.
 
-cascade PHOTOS.csv BATCH FILE.onnx                        needs only onnxruntime and Pillow
-onnxruntime|openvino PHOTOS.csv BATCH SIGLIP.onnx HEAD.npz   the probe
+cascade PHOTOS.csv BATCH FILE.onnx              needs only onnxruntime and Pillow
+RUNTIME PHOTOS.csv BATCH SIGLIP.onnx HEAD.npz   the probe, in one of `RUNTIMES`
 """
 
 import collections
@@ -11,11 +11,13 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
 Labeller = Callable[[np.ndarray], dict[str, np.ndarray]]
+Embedder = Callable[[np.ndarray], np.ndarray]
 
 
 def cascade(file: str) -> Labeller:
@@ -25,20 +27,57 @@ def cascade(file: str) -> Labeller:
     return lambda pixels: dict(zip(names, session.run(names, {"pixels": pixels}), strict=True))
 
 
-def probe(runtime: str, file: str, head: str) -> Labeller:
-    if runtime == "openvino":  # It picks bfloat16 where the processor has it.
-        import openvino
+def in_onnxruntime(file: str, batch: int) -> Embedder:
+    import onnxruntime
 
-        run = openvino.compile_model(file, "CPU")
-    else:
-        import onnxruntime
+    session = onnxruntime.InferenceSession(file)
+    return lambda pixels: session.run(None, {"pixels": pixels})[0]
 
-        session = onnxruntime.InferenceSession(file)
-        run = lambda inputs: session.run(None, inputs)  # noqa: E731
+
+def _compiled(file: str, batch: int, hint: str) -> Any:
+    """At a fixed shape, which is faster. OpenVINO picks bfloat16 where the processor has it."""
+    import openvino
+
+    model = openvino.Core().read_model(file)
+    model.reshape([batch, 224, 224, 3])
+    return openvino.compile_model(model, "CPU", {"PERFORMANCE_HINT": hint})
+
+
+def in_openvino(file: str, batch: int) -> Embedder:
+    model = _compiled(file, batch, "LATENCY")
+    return lambda pixels: model(np.resize(pixels, (batch, 224, 224, 3)))[0][: len(pixels)]
+
+
+def in_openvino_streams(file: str, batch: int) -> Embedder:
+    """A photo on each core at once."""
+    import openvino
+
+    queue, done = openvino.AsyncInferQueue(_compiled(file, 1, "THROUGHPUT")), {}
+    queue.set_callback(
+        lambda request, row: done.update({row: request.output_tensors[0].data[0].copy()})
+    )
+
+    def embed(pixels: np.ndarray) -> np.ndarray:
+        for row, one in enumerate(pixels):
+            queue.start_async(one[None], row)
+        queue.wait_all()
+        return np.stack([done[row] for row in range(len(pixels))])
+
+    return embed
+
+
+RUNTIMES = {
+    "onnxruntime": in_onnxruntime,
+    "openvino": in_openvino,
+    "openvino_streams": in_openvino_streams,
+}
+
+
+def probe(embed: Embedder, head: str) -> Labeller:
     arrays = dict(np.load(head))
 
     def label(pixels: np.ndarray) -> dict[str, np.ndarray]:
-        scores = run({"pixels": pixels})[0] @ arrays["kernel"] + arrays["bias"]
+        scores = embed(pixels) @ arrays["kernel"] + arrays["bias"]
         return {"label": arrays["classes"][scores.argmax(axis=1)]}
 
     return label
@@ -46,7 +85,7 @@ def probe(runtime: str, file: str, head: str) -> Labeller:
 
 def main(runtime: str, manifest: str, batch: str, *files: str) -> None:
     ours = runtime == "cascade"
-    label = cascade(*files) if ours else probe(runtime, *files)
+    label = cascade(*files) if ours else probe(RUNTIMES[runtime](files[0], int(batch)), files[1])
     with Path(manifest).open() as file:
         paths = [row["path"] for row in csv.DictReader(file)]
 
