@@ -79,7 +79,7 @@ def main(job: str, backbone: str, height: str, width: str, batches: str, mode: s
     # On a GPU, compiling takes a minute, and bfloat16 convolutions want channels last.
     choices = [(torch.channels_last, torch.bfloat16)]
     if DEVICE == "cpu":
-        # Where a CPU has bfloat16, it was the faster for every family, by 1.6 to 2.9 times.
+        # Where a CPU has bfloat16, it was 1.6 to 2.9 times as fast in all six families tried.
         dtype = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
         choices = [(torch.channels_last, dtype), (torch.contiguous_format, dtype)]
     for layout, dtype in choices:
