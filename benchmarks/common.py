@@ -55,9 +55,12 @@ def open_run(path: Path) -> Run:
 
 
 def save_as_pytorch(weights: Weights, path: Path) -> None:
+    """The backbone alone, since SigLIP's checkpoints have another `head`."""
     tensors = {}
     for part in weights:
         for name, array in traverse_util.flatten_dict(part).items():
+            if name[1] == "head":
+                continue
             axes = np.argsort(checkpoint.AXES[array.ndim]) if name[-1] == "kernel" else None
             turned = array if axes is None else array.transpose(axes)
             tensors[checkpoint.torch_name(name)] = np.ascontiguousarray(turned)
