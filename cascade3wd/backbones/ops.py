@@ -86,22 +86,18 @@ def conv(x: Array, kernel: Array, stride: int, padding: Pair) -> Array:
     On a CPU it multiplies in the kernel's precision, as `dense` does.
     """
     height, width, inputs, outputs = kernel.shape
-    area, depthwise = x.shape[1] * x.shape[2], inputs < x.shape[-1]
     if platform() != "cpu":
         return plain_conv(x, kernel.astype(x.dtype), stride, padding)
-    if depthwise and area <= 2 * height * width:
-        return _small_depthwise(x, kernel, stride, padding)
+    if inputs < x.shape[-1]:
+        return _depthwise(x, kernel, stride, padding)
     # Winograd's transforms pay only on large layers, and need float32's precision.
+    area = x.shape[1] * x.shape[2]
     large = area >= 48 and area * inputs * outputs >= 1e6
-    if large and not depthwise and (height, width, stride, kernel.dtype) == (3, 3, 1, jnp.float32):
+    if large and (height, width, stride, kernel.dtype) == (3, 3, 1, jnp.float32):
         return winograd.conv(x, kernel, padding)
-    if depthwise:
-        x = _pad(x, (padding[0],) * 2, (padding[1],) * 2)
-        shifts = _shifts(x, (height, width), (stride, stride))
-        products = map(operator.mul, shifts, kernel.reshape(-1, outputs))
-        return functools.reduce(operator.add, products)
-    narrow = kernel.dtype != x.dtype and inputs % 2 == 0  # Only in a frozen trunk.
-    patches = (_paired_patches if narrow else _patches)(x, (height, width), stride, padding)
+    narrow = kernel.dtype != x.dtype  # Only in a frozen trunk.
+    paired = narrow and inputs % 2 == 0 and height * width > 1
+    patches = (_paired_patches if paired else _patches)(x, (height, width), stride, padding)
     return dense(patches, kernel.reshape(-1, outputs), x.dtype)
 
 
@@ -118,6 +114,20 @@ def _paired_patches(x: Array, window: Pair, stride: int, padding: Pair) -> Array
     words = jax.lax.optimization_barrier(jax.lax.bitcast_convert_type(pairs, jnp.uint32))
     words = _patches(words, window, stride, padding)
     return jax.lax.bitcast_convert_type(words, jnp.bfloat16).reshape(*words.shape[:-1], -1)
+
+
+def _depthwise(x: Array, kernel: Array, stride: int, padding: Pair) -> Array:
+    """A weighted sum of shifted slices."""
+    height, width, _, channels = kernel.shape
+    area, wide = x.shape[1] * x.shape[2], height * width > 25
+    if area <= (25 if wide else 2 * height * width):
+        return _small_depthwise(x, kernel, stride, padding)
+    # Left to itself, XLA repeats the padding in every term, and the sum in each of its readers.
+    keep = jax.lax.optimization_barrier if wide else lambda x: x
+    x = keep(_pad(x, (padding[0],) * 2, (padding[1],) * 2))
+    shifts = _shifts(x, (height, width), (stride, stride))
+    products = map(operator.mul, shifts, kernel.reshape(-1, channels))
+    return keep(functools.reduce(operator.add, products))
 
 
 def _small_depthwise(x: Array, kernel: Array, stride: int, padding: Pair) -> Array:

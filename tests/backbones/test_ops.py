@@ -35,6 +35,7 @@ def assert_same_with_gradients(fast, plain, *arguments):
         ((4, 4, 6, 5), 4, (0, 0)),
         ((3, 3, 1, 6), 1, (1, 1)),
         ((5, 5, 1, 6), 2, (2, 2)),
+        ((7, 7, 1, 6), 1, (3, 3)),
     ],
 )
 @pytest.mark.parametrize("shape", [(2, 9, 8, 6), (2, 5, 4, 6)])
