@@ -28,7 +28,8 @@ MYNTRA10 = [
 
 
 def data_sets(folder: Path) -> dict[str, Listing]:
-    amazon, clothing, myntra = (list_source(folder / source) for source in SOURCES.values())
+    names = "amazon10", "clothing", "myntra37"
+    amazon, clothing, myntra = (list_source(folder / SOURCES[name]) for name in names)
     labels, generator = np.array(myntra.labels), np.random.default_rng(0)
     rows = [generator.choice(np.flatnonzero(labels == name), 100, False) for name in MYNTRA10]
     return {
