@@ -1,11 +1,10 @@
-"""The peer of the preset `cascade`: a full timm fine-tune, from files to test predictions.
+"""The peer of the preset `cascade_small`: a full timm fine-tune, from files to test predictions.
 
 Runs in the peers' environment and prints one line of JSON.
 """
 
 import argparse
 import json
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -33,10 +32,10 @@ def main() -> None:
     parser.add_argument("--size", type=int, nargs=2, required=True, metavar=("HEIGHT", "WIDTH"))
     parser.add_argument("--batch", type=int, required=True)
     parser.add_argument("--epochs", type=int, required=True)
+    parser.add_argument("--dtype", choices=["torch.float32", "torch.bfloat16"], required=True)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
 
-    start = time.perf_counter()
     torch.manual_seed(args.seed)
     train, test = list_split(args.source, "train"), list_split(args.source, "test")
     classes = sorted({label for _, label in train})
@@ -46,11 +45,9 @@ def main() -> None:
     model = timm.create_model(MODEL, pretrained=True, num_classes=len(classes))
     model = model.to(memory_format=torch.channels_last)
     mean, std = (255 * torch.tensor(model.pretrained_cfg[name]) for name in ("mean", "std"))
-    # Emulated bfloat16 is far slower than float32, so use it only where the CPU has it.
-    bfloat16 = torch.cpu._is_avx512_bf16_supported()
 
     def logits(batch: torch.Tensor) -> torch.Tensor:
-        with torch.autocast("cpu", torch.bfloat16, enabled=bfloat16):
+        with torch.autocast("cpu", torch.bfloat16, enabled=args.dtype == "torch.bfloat16"):
             return model(((batch - mean) / std).permute(0, 3, 1, 2))
 
     steps = len(train) // args.batch
@@ -74,8 +71,7 @@ def main() -> None:
     with torch.inference_mode():
         predicted = torch.cat([logits(batch).argmax(1) for batch in test_images.split(args.batch)])
     wrong = [classes[guess] != label for guess, (_, label) in zip(predicted, test, strict=True)]
-    result = {"top1_error": 100 * np.mean(wrong), "seconds": time.perf_counter() - start}
-    print(json.dumps(result | {"bfloat16": bfloat16}))
+    print(json.dumps({"top1_error": 100 * np.mean(wrong)}))
 
 
 if __name__ == "__main__":

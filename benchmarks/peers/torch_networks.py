@@ -64,7 +64,7 @@ def train(model: torch.nn.Module, images: torch.Tensor, dtype: Any) -> Callable[
 
 def median_seconds(call: Callable[[], object]) -> float:
     calls, times = 10 if DEVICE == "cuda" else 1, []
-    while len(times) < 4 or sum(times[1:]) * calls < 0.5:
+    while len(times) < 4 or sum(times[1:]) * calls < 1:
         start = time.perf_counter()
         for _ in range(calls):
             call()
@@ -79,9 +79,10 @@ def main(job: str, backbone: str, height: str, width: str, batches: str, mode: s
     # On a GPU, compiling takes a minute, and bfloat16 convolutions want channels last.
     choices = [(torch.channels_last, torch.bfloat16)]
     if DEVICE == "cpu":
-        # Where a CPU has bfloat16, it was 1.6 to 2.9 times as fast in all six families tried.
+        # Emulated bfloat16 is far slower, and even the real kind loses at training MobileNetV3.
         dtype = torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
-        choices = [(torch.channels_last, dtype), (torch.contiguous_format, dtype)]
+        layouts = torch.channels_last, torch.contiguous_format
+        choices = {(torch.channels_last, torch.float32), *((layout, dtype) for layout in layouts)}
     for layout, dtype in choices:
         model = network(backbone).to(DEVICE, memory_format=layout)
         model = torch.compile(model) if mode == "compile" else model

@@ -6,10 +6,10 @@ from benchmarks.common import SOURCES, launch, results
 from benchmarks.speed.timing import Setup, by_time
 from cascade3wd_core.tables import Row
 
-TIMM = {
-    "myntra37": ["--size", 128, 96, "--batch", 64, "--epochs", 4],
-    "groceries25": ["--size", 224, 224, "--batch", 32, "--epochs", 5],
-    "clothing": ["--size", 224, 224, "--batch", 32, "--epochs", 5],
+TIMM = {  # The size, the batch and the epochs.
+    "myntra37": ((128, 96), 64, 4),
+    "groceries25": ((224, 224), 32, 5),
+    "clothing": ((224, 224), 32, 5),
 }
 
 
@@ -19,9 +19,12 @@ def files_to_predictions(setup: Setup) -> Iterator[Row]:
         source, workdir = setup.data / SOURCES[name], setup.runs / name / "small"
         if workdir.exists():
             raise SystemExit(f"Remove {workdir}, since a finished run takes no time.")
-        peer, theirs = setup.peer("timm_finetune.py", source, *TIMM[name])
+        size, batch, epochs = TIMM[name]
+        _, (_, dtype) = setup.peer("torch_networks.py", "train", "mobilenet_v3", *size, batch)
+        recipe = "--size", *size, "--batch", batch, "--epochs", epochs, "--dtype", dtype
+        peer, theirs = setup.peer("timm_finetune.py", source, *recipe)
         places = f"--data={source}", f"--workdir={workdir}", f"--cache_dir={setup.scratch / name}"
         ours = launch("--config=cascade_small", *places)
         errors = results(workdir)["test"]["top1_error"], theirs["top1_error"]
-        note = "error {:.2f} against {:.2f}".format(*errors)
+        note = "error {:.2f} against {:.2f} in {}".format(*errors, dtype)
         yield by_time(f"cascade_small, {name}, cold", ours, peer, note)

@@ -103,7 +103,8 @@ def _rates(setup: Setup, spec: Spec, batch: int, steps: int) -> tuple[float, flo
         epoch_ends.append(time.perf_counter())
         return 0.0
 
-    examples, folder = loop.Examples(inputs, rows % CLASSES, rows, batch), setup.scratch / "run"
+    examples = loop.Examples(inputs, rows % CLASSES, rows, batch)
+    folder = setup.scratch / backbones.family_name(spec.backbone)
     loop.fine_tune(model.top, model.weights.top, RECIPE, task, examples, note_time, folder, np.inf)
 
     train_step = devices.parallel_step(step.train_step, model.top, RECIPE)

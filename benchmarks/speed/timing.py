@@ -18,6 +18,8 @@ from cascade3wd_core.tables import Row
 
 PEERS = ROOT / "benchmarks/peers"
 PHOTOS = 3000
+# As `runtime.tune_memory` has it. PyTorch's ConvNets gain up to a third, and its SigLIP nothing.
+KEEP_MEMORY = "MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={1 << 40}", "MALLOC_ARENA_MAX=1"
 
 
 class Trained:
@@ -68,7 +70,7 @@ class Setup(NamedTuple):
 
     def peer(self, script: str, *arguments: object) -> tuple[float, Any]:
         """The seconds that a peer's whole process takes, and the JSON that it prints."""
-        seconds, printed = timed(self.peer_python, PEERS / script, *arguments)
+        seconds, printed = timed("env", *KEEP_MEMORY, self.peer_python, PEERS / script, *arguments)
         return seconds, json.loads(printed)
 
 

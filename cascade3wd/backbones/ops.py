@@ -119,15 +119,12 @@ def _paired_patches(x: Array, window: Pair, stride: int, padding: Pair) -> Array
 def _depthwise(x: Array, kernel: Array, stride: int, padding: Pair) -> Array:
     """A weighted sum of shifted slices."""
     height, width, _, channels = kernel.shape
-    area, wide = x.shape[1] * x.shape[2], height * width > 25
-    if area <= (25 if wide else 2 * height * width):
+    # The matrices grow with the area squared, times the kernel's, so a 7×7 one soon loses.
+    if x.shape[1] * x.shape[2] <= (2 * height * width if height * width <= 25 else 25):
         return _small_depthwise(x, kernel, stride, padding)
-    # Left to itself, XLA repeats the padding in every term, and the sum in each of its readers.
-    keep = jax.lax.optimization_barrier if wide else lambda x: x
-    x = keep(_pad(x, (padding[0],) * 2, (padding[1],) * 2))
+    x = _pad(x, (padding[0],) * 2, (padding[1],) * 2)
     shifts = _shifts(x, (height, width), (stride, stride))
-    products = map(operator.mul, shifts, kernel.reshape(-1, channels))
-    return keep(functools.reduce(operator.add, products))
+    return functools.reduce(operator.add, map(operator.mul, shifts, kernel.reshape(-1, channels)))
 
 
 def _small_depthwise(x: Array, kernel: Array, stride: int, padding: Pair) -> Array:
