@@ -119,12 +119,14 @@ def _paired_patches(x: Array, window: Pair, stride: int, padding: Pair) -> Array
 def _depthwise(x: Array, kernel: Array, stride: int, padding: Pair) -> Array:
     """A weighted sum of shifted slices."""
     height, width, _, channels = kernel.shape
-    # The matrices grow with the area squared, times the kernel's, so a 7×7 one soon loses.
-    if x.shape[1] * x.shape[2] <= (2 * height * width if height * width <= 25 else 25):
+    if x.shape[1] * x.shape[2] <= min(2 * height * width, 36):
         return _small_depthwise(x, kernel, stride, padding)
     x = _pad(x, (padding[0],) * 2, (padding[1],) * 2)
     shifts = _shifts(x, (height, width), (stride, stride))
-    return functools.reduce(operator.add, map(operator.mul, shifts, kernel.reshape(-1, channels)))
+    y = functools.reduce(operator.add, map(operator.mul, shifts, kernel.reshape(-1, channels)))
+    # XLA would store each term of a long sum, to hand them to the library that runs the next layer.
+    # A barrier does not stop that. Rounding off float32's last bit does.
+    return jax.lax.reduce_precision(y, 8, 22) if len(shifts) > 25 else y
 
 
 def _small_depthwise(x: Array, kernel: Array, stride: int, padding: Pair) -> Array:
