@@ -32,18 +32,13 @@ def main(runs: Path, timm_errors: list[float]) -> None:
             rows = [row for row in found["tables"]["frontier"] if row["policy"] == policy]
             costs = [row["multiply_adds"] / 1e9 for row in rows]
             axes.plot(costs, [row["top1_error"] for row in rows], ".-", label=label, lw=1.1)
-        default, timm_network = (
-            found["variants"]["cascade"],
-            named("mobilenet_v3", (*TIMM[name][1:3],)),
-        )
+        default = found["variants"]["cascade"]
+        probe = files.read_json(runs / name / "row.json")["probe_error"]
+        timm_cost = backbones.multiply_adds(named("mobilenet_v3", TIMM[name].size))
         marks = {
             "the preset": (default["multiply_adds"], default["top1_error"], "C0*"),
-            "SigLIP 2 probe": (
-                probe_cost,
-                files.read_json(runs / name / "row.json")["probe_error"],
-                "ks",
-            ),
-            "timm fine-tune": (backbones.multiply_adds(timm_network), timm, "kD"),
+            "SigLIP 2 probe": (probe_cost, probe, "ks"),
+            "timm fine-tune": (timm_cost, timm, "kD"),
         }
         for label, (cost, error, style) in marks.items():
             axes.plot(cost / 1e9, error, style, label=label, ms=12 if "*" in style else 5)

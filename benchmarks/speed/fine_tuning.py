@@ -1,15 +1,23 @@
 """The preset `cascade_small` against a timm fine-tune, from files to test predictions."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from benchmarks.common import SOURCES, launch, results
 from benchmarks.speed.timing import Setup, by_time
 from cascade3wd_core.tables import Row
 
-TIMM = {  # The size, the batch and the epochs.
-    "myntra37": ((128, 96), 64, 4),
-    "groceries25": ((224, 224), 32, 5),
-    "clothing": ((224, 224), 32, 5),
+
+class Recipe(NamedTuple):
+    size: tuple[int, int]
+    batch: int
+    epochs: int
+
+
+TIMM = {
+    "myntra37": Recipe((128, 96), 64, 4),
+    "groceries25": Recipe((224, 224), 32, 5),
+    "clothing": Recipe((224, 224), 32, 5),
 }
 
 
