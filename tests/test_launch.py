@@ -101,6 +101,12 @@ def test_a_preset_is_the_same_by_name_by_file_and_from_json(name, tmp_path):
     assert config == settings.from_json(files.read_json(tmp_path / "config.json"))
 
 
+@pytest.mark.parametrize("file", sorted(ROOT.glob("benchmarks/configs/*.py")), ids=lambda f: f.stem)
+def test_a_benchmarks_config_can_begin_a_run(file, tmp_path):
+    loaded = presets.load(str(file))
+    assert presets.for_training(loaded, {}, Run(tmp_path / "run")) == loaded
+
+
 def test_overrides_keep_their_settings_types():
     typed = {
         "base.width": "1",
