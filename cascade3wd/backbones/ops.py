@@ -8,9 +8,11 @@ import contextlib
 import contextvars
 import functools
 import operator
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -46,6 +48,19 @@ def products_in(dtype: Any) -> contextlib.AbstractContextManager:
     """Makes float32 mean that. A GPU would round a product's inputs to 10 bits, and a TPU to 7."""
     exact = dtype == jnp.float32 and is_accelerator()
     return jax.default_matmul_precision("highest") if exact else contextlib.nullcontext()
+
+
+def _forward_only(fast: Callable[..., Array], usual: Callable[..., Array]) -> Callable[..., Array]:
+    """`fast`, except under a gradient, since that of a GPU's own kernel may not repeat exactly."""
+    chosen = jax.custom_jvp(fast)
+    chosen.defjvp(functools.partial(jax.jvp, usual))
+    return chosen
+
+
+def _has_fused_attention() -> bool:
+    """It takes this machine's cuDNN, which an export cannot count on, and Ampere or newer."""
+    capability = jax.local_devices()[0].compute_capability if platform() == "gpu" else ""
+    return bool(re.fullmatch(r"([89]|\d\d)\.\d", capability))
 
 
 def _pad(x: Array, rows: Pair, columns: Pair, value: float = 0) -> Array:
@@ -157,7 +172,16 @@ def dense(x: Array, kernel: Array, dtype: Any = None) -> Array:
 
 def attention(query: Array, key: Array, value: Array, dtype: Any = None) -> Array:
     """Of arrays [images, tokens, heads, width]. It multiplies in `dtype`, or else in theirs."""
+    usual = functools.partial(_attention_by_products, dtype=dtype)
+    _, tokens, _, width = query.shape
+    fits = value.dtype == jnp.bfloat16 and tokens > 1 and width in range(8, 129, 8)
+    if fits and _has_fused_attention():
+        fused = functools.partial(jax.nn.dot_product_attention, implementation="cudnn")
+        return _forward_only(fused, usual)(query, key, value)
+    return usual(query, key, value)
 
+
+def _attention_by_products(query: Array, key: Array, value: Array, dtype: Any) -> Array:
     def product(a: Array, b: Array) -> Array:
         a, b = (x.astype(dtype or value.dtype) for x in (a, b))
         return jnp.matmul(a, b, preferred_element_type=value.dtype)
@@ -173,9 +197,7 @@ def attention(query: Array, key: Array, value: Array, dtype: Any = None) -> Arra
 
 
 def max_pool(x: Array, window: int, stride: int, padding: int = 0, *, ceil: bool = False) -> Array:
-    """Max pooling by slices on every back end: the usual gradient is slow on a CPU, and does not
-    repeat exactly on a GPU. With `ceil`, a last window that overhangs the edge counts too.
-    """
+    """With `ceil`, a last window that overhangs the edge counts too."""
 
     def pads(side: int) -> Pair:
         overhang = max(window - side - 2 * padding, (window - side - 2 * padding) % stride)
@@ -185,9 +207,17 @@ def max_pool(x: Array, window: int, stride: int, padding: int = 0, *, ceil: bool
         # Cheaper to differentiate than `maximum`, which splits ties.
         return jnp.where(a >= b, a, b)
 
-    x = _pad(x, pads(x.shape[1]), pads(x.shape[2]), -jnp.inf)
-    x = functools.reduce(larger, _shifts(x, (window, 1), (stride, 1)))
-    return functools.reduce(larger, _shifts(x, (1, window), (1, stride)))
+    def by_slices(x: Array) -> Array:
+        """The plain form's gradient is slow on a CPU too."""
+        x = _pad(x, rows, columns, -jnp.inf)
+        x = functools.reduce(larger, _shifts(x, (window, 1), (stride, 1)))
+        return functools.reduce(larger, _shifts(x, (1, window), (1, stride)))
+
+    def plain(x: Array) -> Array:
+        return nn.max_pool(x, (window, window), (stride, stride), [rows, columns])
+
+    rows, columns = map(pads, x.shape[1:3])
+    return _forward_only(plain, by_slices)(x) if is_accelerator() else by_slices(x)
 
 
 def average_pool(x: Array) -> Array:

@@ -95,10 +95,23 @@ def test_every_form_of_convolution_exports_for_any_batch_and_platform(side, dept
         (ops.average_pool, lambda x: nn.avg_pool(x, (3, 3), padding="SAME")),
     ],
 )
-def test_pooling_matches_the_plain_form(fast, plain):
-    assert_same_with_gradients(
-        fast, plain, np.random.default_rng(0).standard_normal((2, 9, 8, 3), np.float32)
-    )
+@pytest.mark.parametrize("platform", ["cpu", "cuda"])
+def test_pooling_matches_the_plain_form(fast, plain, platform):
+    x = np.random.default_rng(0).standard_normal((2, 9, 8, 3), np.float32)
+    with ops.built_for(platform):
+        np.testing.assert_allclose(fast(x), plain(x), atol=1e-6)
+        assert_same_with_gradients(fast, plain, x)
+
+
+def test_an_accelerators_own_pooling_is_never_differentiated():
+    def total(x):
+        return ops.max_pool(x, 3, 2).sum()
+
+    x = np.zeros((2, 9, 8, 3), np.float32)
+    with ops.built_for("cuda"):
+        forward, backward = (jax.jit(f).lower(x).as_text() for f in (total, jax.grad(total)))
+    assert "reduce_window" in forward
+    assert "reduce_window" not in backward and "scatter" not in backward
 
 
 @pytest.mark.parametrize(("inputs", "window", "stride"), [(3, 7, 2), (16, 3, 1), (10, 1, 2)])
@@ -120,3 +133,16 @@ def test_attention_with_fast_products_matches_the_plain_form():
     np.testing.assert_allclose(ops.attention(query, key, value), plain, atol=1e-5)
     fast = ops.attention(query, key, value, "bfloat16")
     assert fast.dtype == np.float32 and 1e-4 < np.abs(fast - plain).max() < 0.03
+
+
+@pytest.mark.skipif(not ops._has_fused_attention(), reason="needs an NVIDIA GPU, Ampere or newer")
+@pytest.mark.parametrize(("tokens", "width"), [(2, 8), (197, 64), (257, 80), (50, 128)])
+def test_fused_attention_matches_the_plain_form(tokens, width):
+    parts = np.random.default_rng(0).standard_normal((3, 2, tokens, 3, width)).astype("bfloat16")
+    with ops.products_in(np.float32):
+        plain = jax.nn.dot_product_attention(*np.float32(parts))
+    fused = jax.jit(ops.attention)
+    np.testing.assert_allclose(np.float32(fused(*parts)), plain, atol=0.03)
+    gradient = jax.jit(jax.grad(lambda *parts: ops.attention(*parts).sum()))
+    assert "fmha" in fused.lower(*parts).as_text()
+    assert "fmha" not in gradient.lower(*parts).as_text()
