@@ -85,7 +85,8 @@ def main(job: str, backbone: str, height: str, width: str, batches: str, mode: s
         choices = {(torch.channels_last, torch.float32), *((layout, dtype) for layout in layouts)}
     for layout, dtype in choices:
         model = network(backbone).to(DEVICE, memory_format=layout)
-        model = torch.compile(model) if mode == "compile" else model
+        if mode == "compile":  # With CUDA graphs, since a step launches many short kernels.
+            model = torch.compile(model, mode="reduce-overhead")
         for batch in map(int, batches.split(",")):
             images = torch.randn(batch, 3, int(height), int(width)).to(DEVICE, memory_format=layout)
             rates.append((batch / median_seconds(prepare(model, images, dtype)), str(dtype)))

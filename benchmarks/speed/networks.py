@@ -54,7 +54,8 @@ def forward_rate(spec: Spec) -> float:
         model.from_pixels(pixels, np.arange(batch))
         return len(pixels) / seconds(lambda: model.from_pixels(pixels, np.arange(len(pixels))), 3)
     calls, call = 10, jax.jit(model.forward)
-    arguments = jax.device_put((model.weights, noise(batch, spec)))
+    weights = model.weights._replace(trunk=backbones.with_fast_products(model.weights.trunk))
+    arguments = jax.device_put((weights, noise(batch, spec)))
 
     def several() -> None:
         jax.block_until_ready([call(*arguments) for _ in range(calls)])
