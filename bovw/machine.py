@@ -21,7 +21,7 @@ class Machine(NamedTuple):
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         return special.softmax(self.sharpness * scores, axis=1)
 
-    def calibrated(self, scores: np.ndarray, labels: np.ndarray) -> "Machine":
+    def calibrated(self, scores: np.ndarray, labels: np.ndarray) -> Machine:
         """With the sharpness that suits scores of images that it was not fitted on."""
         return self._replace(
             sharpness=fit_softmax_weights(scores[..., None], labels, self.sharpness)

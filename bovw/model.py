@@ -40,7 +40,7 @@ class Settings(NamedTuple):
     colour_weights: tuple[float, ...]
 
     @classmethod
-    def of(cls, config: Any) -> "Settings":
+    def of(cls, config: Any) -> Settings:
         return cls(*(config[name] for name in cls._fields))
 
 
@@ -49,7 +49,7 @@ class Judged(NamedTuple):
     familiarity: np.ndarray
 
     @classmethod
-    def of(cls, scores: np.ndarray, kernel: np.ndarray, images: np.ndarray) -> "Judged":
+    def of(cls, scores: np.ndarray, kernel: np.ndarray, images: np.ndarray) -> Judged:
         return cls(scores, strangers.familiarity(scores, kernel) * structure(images))
 
 
@@ -90,7 +90,7 @@ class Model:
     def probabilities(self, images: Rows, rows: np.ndarray | None = None) -> np.ndarray:
         return self.machine.probabilities(self.judge(images, rows).scores)
 
-    def calibrated(self, scores: np.ndarray, labels: np.ndarray) -> "Model":
+    def calibrated(self, scores: np.ndarray, labels: np.ndarray) -> Model:
         """Recalibrated on other images, which bursts of similar training photos cannot flatter."""
         return dataclasses.replace(self, machine=self.machine.calibrated(scores, labels))
 
@@ -98,7 +98,7 @@ class Model:
         files.write_arrays(path, self.encoder._asdict() | self.machine._asdict())
 
     @classmethod
-    def load(cls, path: Path, settings: Settings) -> "Model":
+    def load(cls, path: Path, settings: Settings) -> Model:
         arrays = files.read_arrays(path)
         machine = Machine(*(arrays.pop(name) for name in Machine._fields))
         encoder = Mixture(**arrays) if settings.encoding == "fisher" else Vocabulary(**arrays)
@@ -114,7 +114,7 @@ class HeldOut(NamedTuple):
     @classmethod
     def of(
         cls, places: np.ndarray, scores: np.ndarray, kernel: np.ndarray, images: np.ndarray
-    ) -> "HeldOut":
+    ) -> HeldOut:
         """`kernel` is between the landmarks, which are these photos in each view in turn."""
         photos = np.arange(len(places))
         own = photos[:, None] == np.arange(len(kernel)) % len(places)

@@ -50,7 +50,7 @@ class Opinions(NamedTuple):
         """For a second model over all classes, which then stands in for every group's expert."""
         return cls(base, gate.restrict(base, strong, groups), strong)
 
-    def take(self, rows: np.ndarray) -> "Opinions":
+    def take(self, rows: np.ndarray) -> Opinions:
         return Opinions(*(probabilities[rows] for probabilities in self))
 
 

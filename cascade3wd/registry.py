@@ -6,13 +6,11 @@ import sys
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from cascade3wd_core.errors import UserError
 from cascade3wd_core.progress import log
 from cascade3wd_core.store import files
-
-Part = TypeVar("Part")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -23,7 +21,7 @@ class Registry(Mapping[str, Any]):
     origins: dict[str, str] = dataclasses.field(default_factory=dict)  # Of outside parts alone.
     digests: dict[str, str] = dataclasses.field(default_factory=dict)  # Of their source.
 
-    def register(self, name: str) -> Callable[[Part], Part]:
+    def register[Part](self, name: str) -> Callable[[Part], Part]:
         """A decorator that makes a class or a function known to configs under `name`."""
 
         def add(part: Any) -> Any:

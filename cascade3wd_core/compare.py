@@ -25,7 +25,7 @@ class Entry(NamedTuple):
     results: dict[str, Any]
 
     @classmethod
-    def read(cls, folder: Path, schema_of: Callable[[ConfigDict], Schema]) -> "Entry":
+    def read(cls, folder: Path, schema_of: Callable[[ConfigDict], Schema]) -> Entry:
         if (folder / outputs.EVALUATION).exists():
             stored = files.read_json(folder / outputs.EVALUATION)
             config, data = settings.from_json(stored["config"]), stored["data"]

@@ -8,12 +8,10 @@ import contextvars
 import functools
 import pickle
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
-Arguments = ParamSpec("Arguments")
-Value = TypeVar("Value")
 Outcome = tuple[Any, Exception | None]
 
 MESSAGE_BYTES = 1 << 26  # A longer broadcast goes in parts, since it passes through the devices.
@@ -75,7 +73,7 @@ def wait_for_all() -> None:
     on_any(False)
 
 
-def gather(value: Value) -> list[Value]:
+def gather[Value](value: Value) -> list[Value]:
     """Every host's value, in the hosts' order."""
     if count() == 1:
         return [value]
@@ -84,7 +82,9 @@ def gather(value: Value) -> list[Value]:
     return [pickle.loads(words.tobytes()) for words in _stacked(_words(message, longest))]
 
 
-def by_leader(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
+def by_leader[**Arguments, Value](
+    function: Callable[Arguments, Value],
+) -> Callable[Arguments, Value]:
     """Runs a function on the leader alone, and gives every host its result or its error.
 
     The others so need no sight of a file. They may share no disk with the leader, and NFS would
@@ -104,7 +104,7 @@ def by_leader(function: Callable[Arguments, Value]) -> Callable[Arguments, Value
     return led
 
 
-def by_host(host: int, function: Callable[[], Value]) -> Value:
+def by_host[Value](host: int, function: Callable[[], Value]) -> Value:
     """Like `by_leader` for small results, where each host names the one that it follows."""
     if count() == 1:
         return function()

@@ -43,15 +43,15 @@ class Sample(NamedTuple):
     @classmethod
     def of(
         cls, probabilities: np.ndarray, labels: np.ndarray, units: np.ndarray, strange: Any = False
-    ) -> "Sample":
+    ) -> Sample:
         scores = np.where(strange, STRANGE, probabilities.max(axis=1))
         return cls(scores, probabilities.argmax(axis=1) != labels, units)
 
-    def take(self, rows: np.ndarray) -> "Sample":
+    def take(self, rows: np.ndarray) -> Sample:
         units = None if self.units is None else self.units[rows]
         return Sample(self.scores[rows], self.wrong[rows], units)
 
-    def expected(self) -> "Sample":
+    def expected(self) -> Sample:
         """With the errors that calibrated scores foretell, and so no trace of the labels."""
         return self._replace(wrong=1 - self.scores.astype(float))
 

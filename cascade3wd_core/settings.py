@@ -195,7 +195,7 @@ def _override(config: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
             raise UserError(f"--config.{name} is not a setting. {hint}")
         try:
             current[name] = _parse(value, current[name])
-        except (ValueError, SyntaxError, TypeError):
+        except ValueError, SyntaxError, TypeError:
             raise UserError(
                 f"--config.{name} takes a value like {current[name]!r}, not {value!r}."
             ) from None

@@ -21,7 +21,7 @@ class Table:
     shown: bool = True  # In the terminal, among a job's results.
 
     @classmethod
-    def of_columns(cls, title: str, columns: dict[str, list[Any]]) -> "Table":
+    def of_columns(cls, title: str, columns: dict[str, list[Any]]) -> Table:
         rows = zip(*columns.values(), strict=True)
         return cls(title, [dict(zip(columns, row, strict=True)) for row in rows])
 

@@ -78,7 +78,7 @@ class Vocabulary(NamedTuple):
         labels: np.ndarray,
         words: int,
         colour_weights: tuple[float, ...],
-    ) -> "Vocabulary":
+    ) -> Vocabulary:
         weight = choose_weight(key, regions, "cvah", colour_weights, labels, words)
         return cls(kmeans.fit(key, join(regions, "cvah", weight), words), np.array(weight))
 

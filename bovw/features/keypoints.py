@@ -16,7 +16,7 @@ class Keypoints(NamedTuple):
     x: Any
 
     @classmethod
-    def of_masks(cls, masks: list[np.ndarray], strides: tuple[int, ...]) -> "Keypoints":
+    def of_masks(cls, masks: list[np.ndarray], strides: tuple[int, ...]) -> Keypoints:
         """From one mask [images, rows, columns] a level, whose cells are `stride` pixels wide."""
         parts = []
         for level, (mask, stride) in enumerate(zip(masks, strides, strict=True)):

@@ -52,7 +52,7 @@ class Checkpoint:
             return None
         return cls(on_hub[1], on_hub[2] or "main")
 
-    def pinned(self) -> "Checkpoint":
+    def pinned(self) -> Checkpoint:
         """At the commit that its revision means now, so that all its files belong together."""
         if not self.revision or re.fullmatch("[0-9a-f]{40}", self.revision):
             return self

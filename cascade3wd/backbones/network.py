@@ -58,7 +58,7 @@ class Spec(NamedTuple):
         return self._asdict() | {"backbone": described}
 
     @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> "Spec":
+    def from_json(cls, stored: Mapping[str, Any]) -> Spec:
         """The spec that `to_json` wrote as `stored`, or that a run of format 1 holds."""
         rest = _with_tuples(stored)
         described = rest.pop("backbone")
@@ -104,7 +104,7 @@ class Weights(NamedTuple):
     trunk: Variables
     top: Variables  # The heads included.
 
-    def map(self, function: Callable[[Any, Any], np.ndarray]) -> "Weights":
+    def map(self, function: Callable[[Any, Any], np.ndarray]) -> Weights:
         """Replaces each array by `function(path, array)`."""
         return Weights(*(dict(traverse_util.path_aware_map(function, part)) for part in self))
 

@@ -138,7 +138,8 @@ def _depthwise(x: Array, kernel: Array, stride: int, padding: Pair) -> Array:
         return _small_depthwise(x, kernel, stride, padding)
     x = _pad(x, (padding[0],) * 2, (padding[1],) * 2)
     shifts = _shifts(x, (height, width), (stride, stride))
-    y = functools.reduce(operator.add, map(operator.mul, shifts, kernel.reshape(-1, channels)))
+    terms = map(operator.mul, shifts, kernel.reshape(-1, channels), strict=True)
+    y = functools.reduce(operator.add, terms)
     # XLA would store each term of a long sum, to hand them to the library that runs the next layer.
     # A barrier does not stop that. Rounding off float32's last bit does.
     return jax.lax.reduce_precision(y, 8, 22) if len(shifts) > 25 else y
@@ -152,7 +153,7 @@ def _small_depthwise(x: Array, kernel: Array, stride: int, padding: Pair) -> Arr
         starts = np.arange(-pad, side + pad - taps + 1, stride)
         return starts[:, None, None] + np.arange(taps)[:, None] == np.arange(side)
 
-    down, across = map(covers, x.shape[1:3], kernel.shape[:2], padding)
+    down, across = map(covers, x.shape[1:3], kernel.shape[:2], padding, strict=True)
     layout = np.einsum("iah,jbw->abhwij", down, across).astype(x.dtype)
     matrices = jnp.einsum("abc,abhwij->chwij", kernel[:, :, 0], layout)
     return jnp.einsum("nhwc,chwij->nijc", x, matrices)

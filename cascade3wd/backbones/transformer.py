@@ -151,8 +151,8 @@ class Attention(nn.Module):
             return projected.reshape(*x.shape[:2], self.heads, width // self.heads)
 
         parts = heads("query", asking), heads("key", tokens), heads("value", tokens)
-        fast = self.get_variable("params", "attention.key")["kernel"].dtype == jnp.bfloat16
-        mixed = ops.attention(*parts, jnp.bfloat16 if fast else None)
+        kernel: Array = self.get_variable("params", "attention.key")["kernel"]
+        mixed = ops.attention(*parts, jnp.bfloat16 if kernel.dtype == jnp.bfloat16 else None)
         return Dense(width, name="output.dense")(mixed.reshape(asking.shape))
 
 

@@ -140,7 +140,8 @@ def _check_whole(exact: Cascade, content: bytes, photos: Sequence[Photo]) -> Non
 
     with progress.muted():  # The samples may well be unlike the run's photos.
         expected = exact.predict(photos)
-    if sum(map(agree, _answers(exact, content, photos), expected)) < max(len(photos) - STRAYS, 1):
+    agreeing = sum(map(agree, _answers(exact, content, photos), expected, strict=True))
+    if agreeing < max(len(photos) - STRAYS, 1):
         raise _differs("the cascade")
 
 

@@ -58,7 +58,7 @@ class Decisions:
     review: Review | None = None
 
     @classmethod
-    def unfitted(cls, run: Run, config: ConfigDict) -> "Decisions":
+    def unfitted(cls, run: Run, config: ConfigDict) -> Decisions:
         stages = stages_of(config, groups := read_groups(run))
         costs = np.array([read_costs(run, stage) for stage in stages])
         return cls(config, groups, costs, read_photos(run, stages[-1]))
@@ -112,7 +112,7 @@ class Decisions:
         planner = Planner(*problem, costs, [limits.wary for limits in self.limits], self.photos)
         return lambda budget, _: planner.links(budget, self.config.gate.tolerance)
 
-    def with_policies(self, names: list[str], tuning: Observations) -> "Decisions":
+    def with_policies(self, names: list[str], tuning: Observations) -> Decisions:
         """With these rows in this order. Those that it lacks are fitted."""
         limits = [Limits.fit(verdict.familiarity) for verdict in tuning.verdicts]
         result = dataclasses.replace(self, policies=dict(self.policies), limits=limits)
@@ -137,7 +137,7 @@ class Decisions:
 
         return dataclasses.replace(result, policies={name: links(name) for name in names})
 
-    def with_every_policy(self, tuning: Observations) -> "Decisions":
+    def with_every_policy(self, tuning: Observations) -> Decisions:
         """With a row for each registered policy that has something to decide."""
         chosen, names = self.config.gate.policy, [*POLICIES]
         POLICIES.find(chosen)
@@ -148,7 +148,7 @@ class Decisions:
         alone = [name for name in names if name in ("base", chosen)]
         return self.with_policies(names if len(tuning.verdicts) > 1 else alone, tuning)
 
-    def with_review(self, evidence: Evidence) -> "Decisions":
+    def with_review(self, evidence: Evidence) -> Decisions:
         """With a threshold, for policies that were fitted on the evidence's tuning part."""
         target, (seen, units, is_tuning, _) = self.config.review, evidence
         if target.max_error >= 1:
@@ -178,7 +178,7 @@ class Decisions:
             others = unfitted.with_policies([self.config.gate.policy], seen.take(~held))
             yield others.sample(seen, units).take(held & is_typical)
 
-    def fit(self, evidence: Evidence) -> "Decisions":
+    def fit(self, evidence: Evidence) -> Decisions:
         return self.with_every_policy(evidence.tuning).with_review(evidence)
 
     def save(self, folder: Path) -> None:
@@ -195,7 +195,7 @@ class Decisions:
         files.write_json(folder / "decisions.json", content)
 
     @classmethod
-    def load(cls, run: Run, *, unedited: bool = False) -> "Decisions":
+    def load(cls, run: Run, *, unedited: bool = False) -> Decisions:
         """Of the rows from outside code, only the one that `predict` follows must be registered.
 
         Those whose code was edited since are left out. That one stays, unless `unedited`.

@@ -126,7 +126,7 @@ class Model:
         own = BACKBONES.digests.get(backbones.family_name(self.spec.backbone))
         return files.fingerprint(code.of("cascade3wd/backbones"), own)
 
-    def with_top(self, variables: Variables) -> "Model":
+    def with_top(self, variables: Variables) -> Model:
         return dataclasses.replace(self, weights=self.weights._replace(top=variables))
 
     def read(self, weights: Weights, pixels: jax.Array) -> Readout:
@@ -251,7 +251,7 @@ class Model:
             checkpoints.save(folder / "weights", 0, self.weights._asdict())
 
     @classmethod
-    def load(cls, folder: Path, precision: str = "auto") -> "Model":
+    def load(cls, folder: Path, precision: str = "auto") -> Model:
         with files.reading(folder / "network.json"):
             description = files.read_json(folder / "network.json")
             spec = Spec.from_json(description["spec"])

@@ -24,7 +24,7 @@ class Observations(NamedTuple):
     def first(self) -> np.ndarray:
         return np.asarray(self.verdicts[0].probabilities)
 
-    def take(self, rows: np.ndarray) -> "Observations":
+    def take(self, rows: np.ndarray) -> Observations:
         return jax.tree.map(lambda column: column[rows], self)
 
     def arrays(self, stages: Sequence[str]) -> dict[str, np.ndarray]:
@@ -38,7 +38,7 @@ class Observations(NamedTuple):
         } | columns
 
     @classmethod
-    def stored(cls, run: Run, split: str) -> "Observations":
+    def stored(cls, run: Run, split: str) -> Observations:
         run.finished("probabilities")
         arrays = run.read(f"probabilities/{split}.npz")
         verdicts = tuple(

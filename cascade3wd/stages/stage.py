@@ -56,7 +56,7 @@ class Single:
     member: Member
 
     @classmethod
-    def of(cls, name: str, classes: int, groups: np.ndarray | None = None) -> "Single":
+    def of(cls, name: str, classes: int, groups: np.ndarray | None = None) -> Single:
         folder = {BASE: "base", EXPERTS: "experts/shared"}.get(name, f"stages/{name}")
         scopes = np.array([np.zeros(classes), *([] if groups is None else [groups])], np.int32)
         return cls(name, Member(folder, scopes, np.ones(classes, bool)))

@@ -34,7 +34,7 @@ class Recipe(NamedTuple):
     erase: float
 
     @classmethod
-    def of(cls, settings: ConfigDict) -> "Recipe":
+    def of(cls, settings: ConfigDict) -> Recipe:
         return cls(
             OPTIMISERS.find(settings.optimiser),
             LOSSES.find(settings.loss),

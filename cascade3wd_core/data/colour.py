@@ -66,7 +66,7 @@ def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
         # A profile that says it is sRGB, and proves it, would add only time and rounding.
         claimed = "sRGB" in ImageCms.getProfileDescription(source)
         return None if claimed and _changes_nothing(transform, mode) else transform
-    except (OSError, ImageCms.PyCMSError):
+    except OSError, ImageCms.PyCMSError:
         return None  # Viewers ignore a profile that is damaged or made for another mode.
 
 

@@ -9,7 +9,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pillow_heif
@@ -48,7 +48,6 @@ warnings.filterwarnings("ignore", "Metadata Warning|.*corrupt EXIF", module="PIL
 
 Size = tuple[int, int]  # Height and width.
 Photo = str | os.PathLike[str] | bytes | np.ndarray | Image.Image
-Result = TypeVar("Result")
 
 
 class Shown(NamedTuple):
@@ -117,7 +116,7 @@ def batch(photos: Iterable[Photo], size: Size) -> np.ndarray:
     return np.array([*prefetch.threaded(read, photos)], np.uint8).reshape(-1, *size, 3)
 
 
-def guarded(function: Callable[..., Result], *arguments: Any) -> Result | str:
+def guarded[Result](function: Callable[..., Result], *arguments: Any) -> Result | str:
     """What a function that reads one photo returns, or why it failed."""
     try:
         return function(*arguments)

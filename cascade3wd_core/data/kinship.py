@@ -15,11 +15,11 @@ class Photos(NamedTuple):
     sketches: np.ndarray | None  # None where only equal pixels make a copy.
     products: np.ndarray  # Empty where none is named.
 
-    def take(self, rows: np.ndarray) -> "Photos":
+    def take(self, rows: np.ndarray) -> Photos:
         sketches = None if self.sketches is None else self.sketches[rows]
         return Photos(self.digests[rows], sketches, self.products[rows])
 
-    def beside(self, other: "Photos") -> "Photos":
+    def beside(self, other: Photos) -> Photos:
         sketches = None
         if self.sketches is not None and other.sketches is not None:
             sketches = np.concatenate([self.sketches, other.sketches])
@@ -32,7 +32,7 @@ class Kinship(NamedTuple):
     units: np.ndarray  # A name that it shares with them and with their products' other photos.
 
     @classmethod
-    def of(cls, photos: Photos) -> "Kinship":
+    def of(cls, photos: Photos) -> Kinship:
         digests, sketches, products = photos
         same = firsts(digests) if sketches is None else firsts(copies.group(sketches))
         rows, named = np.arange(len(digests)), products != ""

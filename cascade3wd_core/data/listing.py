@@ -44,7 +44,7 @@ class Listing:
     def __len__(self) -> int:
         return len(self.names)
 
-    def take(self, rows: list[int]) -> "Listing":
+    def take(self, rows: list[int]) -> Listing:
         def part(column: list[str]) -> list[str]:
             return [column[row] for row in rows]
 

@@ -6,23 +6,17 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 from cascade3wd_core import hosts
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = os.process_cpu_count() or 1
 
 
-def chunks(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    iterator = iter(items)
-    while chunk := list(itertools.islice(iterator, size)):
-        yield chunk
+def chunks[Item](items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    return map(list, itertools.batched(items, size, strict=False))
 
 
-def in_order(
+def in_order[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], threads: int, depth: int
 ) -> Iterator[Result]:
     pending: collections.deque[Future[Result]] = collections.deque()
@@ -38,7 +32,7 @@ def in_order(
         pool.shutdown(cancel_futures=True)
 
 
-def threaded(
+def threaded[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], chunk: int = 8
 ) -> Iterator[Result]:
     """`map` on every core. A thread takes `chunk` items at once, to spread the cost of a task."""
@@ -49,14 +43,14 @@ def threaded(
     return itertools.chain.from_iterable(parts)
 
 
-def ahead(items: Iterable[Item], depth: int = 2) -> Iterator[Item]:
+def ahead[Item](items: Iterable[Item], depth: int = 2) -> Iterator[Item]:
     """The same items, produced on another thread while the consumer works."""
     iterator = iter(items)
     taken = in_order(lambda _: [*itertools.islice(iterator, 1)], itertools.count(), 1, depth)
     return itertools.chain.from_iterable(itertools.takewhile(bool, taken))
 
 
-def over_hosts(
+def over_hosts[Item, Result](
     function: Callable[[Item], Result], items: Iterable[Item], size: int, chunk: int = 8
 ) -> Iterator[list[Result]]:
     """`threaded` in lists of `size`, one ahead. Each host does a part, and gets all the results."""

@@ -98,7 +98,7 @@ def _list_archive(path: Path) -> Listing:
         splits = [split_called(name) for name in arrays.get("splits", [""] * len(labels))]
         if not len(images) == len(labels) == len(splits):
             raise ValueError
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         raise UserError(f"{path} must hold arrays 'images' and 'labels' of one length.") from None
     return Listing([str(row) for row in range(len(labels))], labels, splits, images.__getitem__)
 

@@ -202,7 +202,7 @@ def _read_workbook(path: Path, score: Score) -> Table:
                 if sheet.sheet_state == "visible":
                     sheet.reset_dimensions()  # Some programs store too small a size.
                     sheets[sheet.title] = list(enumerate(map(_shown, sheet.iter_rows()), 1))
-    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError):
+    except zipfile.BadZipFile, KeyError, ValueError, SyntaxError:
         raise UserError(f"{path} is not a readable workbook. Save it again, or as CSV.") from None
     locate = locator(path.parent)
     starts = {
@@ -240,7 +240,7 @@ def _read_json_lines(path: Path, _: Score) -> Table:
         try:
             if text.strip():
                 records[line] = {key.strip(): value for key, value in json.loads(text).items()}
-        except (ValueError, AttributeError):
+        except ValueError, AttributeError:
             raise UserError(
                 f"{path}, line {line} is not a JSON object. Give each photo one line, such as "
                 '{"file_name": "1.jpg", "label": "mug"}'

@@ -79,7 +79,7 @@ def _builder(name: str) -> Any:
     prepare = f"tfds build {name} --file_format=array_record"
     try:
         builder = tfds.core.read_only_builder.builder_from_files(name)
-    except (tfds.core.DatasetNotFoundError, ValueError):
+    except tfds.core.DatasetNotFoundError, ValueError:
         raise UserError(
             f"The TFDS data set '{name}' is not prepared in {tfds.core.constants.DATA_DIR}. Set "
             f"TFDS_DATA_DIR, or prepare it where TensorFlow is installed:\n  {prepare}"

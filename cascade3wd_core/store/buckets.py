@@ -81,7 +81,7 @@ def answering(place: object) -> Iterator[None]:
     """Names the place in a failure, which the client's libraries report by errors of every type."""
     try:
         yield
-    except (UserError, MemoryError):
+    except UserError, MemoryError:
         raise
     except FileNotFoundError:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(place)) from None

@@ -15,7 +15,7 @@ import tempfile
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import filelock
 import numpy as np
@@ -31,7 +31,6 @@ DEFAULT_GIGABYTES = 100.0
 
 Arrays = dict[str, np.ndarray]
 Layout = Mapping[str, tuple[tuple[int, ...], Any]]  # Each array's shape and dtype, by name.
-Value = TypeVar("Value")
 
 
 class Entry(NamedTuple):
@@ -63,7 +62,7 @@ class Cache:
             hosts.wait_for_all()
             return entry
 
-    def by_keeper(self, function: Callable[[], Value]) -> Value:
+    def by_keeper[Value](self, function: Callable[[], Value]) -> Value:
         """What a function gives on the host that keeps this folder."""
         return hosts.by_host(_keeper(self.folder, hosts.count()), function)
 
