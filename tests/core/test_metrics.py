@@ -42,9 +42,8 @@ def test_class_scores_match_scikit_learn():
         [row[key] for row in metrics.per_class(labels, predicted, [*"abcd"])]
         for key in ("precision", "recall", "f1")
     ]
-    np.testing.assert_allclose(
-        ours, 100 * np.array(precision_recall_fscore_support(labels, predicted)[:3]), atol=1e-3
-    )
+    theirs = precision_recall_fscore_support(labels, predicted, average=None)[:3]
+    np.testing.assert_allclose(ours, 100 * np.array(theirs), atol=1e-3)
 
 
 def test_softmax_weights_recover_those_that_made_the_labels():
