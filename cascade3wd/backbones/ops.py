@@ -8,8 +8,7 @@ import contextlib
 import contextvars
 import functools
 import operator
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import flax.linen as nn
@@ -48,19 +47,6 @@ def products_in(dtype: Any) -> contextlib.AbstractContextManager:
     """Makes float32 mean that. A GPU would round a product's inputs to 10 bits, and a TPU to 7."""
     exact = dtype == jnp.float32 and is_accelerator()
     return jax.default_matmul_precision("highest") if exact else contextlib.nullcontext()
-
-
-def _forward_only(fast: Callable[..., Array], usual: Callable[..., Array]) -> Callable[..., Array]:
-    """`fast`, except under a gradient, since that of a GPU's own kernel may not repeat exactly."""
-    chosen = jax.custom_jvp(fast)
-    chosen.defjvp(functools.partial(jax.jvp, usual))
-    return chosen
-
-
-def _has_fused_attention() -> bool:
-    """It takes this machine's cuDNN, which an export cannot count on, and Ampere or newer."""
-    capability = jax.local_devices()[0].compute_capability if platform() == "gpu" else ""
-    return bool(re.fullmatch(r"([89]|\d\d)\.\d", capability))
 
 
 def _pad(x: Array, rows: Pair, columns: Pair, value: float = 0) -> Array:
@@ -173,16 +159,7 @@ def dense(x: Array, kernel: Array, dtype: Any = None) -> Array:
 
 def attention(query: Array, key: Array, value: Array, dtype: Any = None) -> Array:
     """Of arrays [images, tokens, heads, width]. It multiplies in `dtype`, or else in theirs."""
-    usual = functools.partial(_attention_by_products, dtype=dtype)
-    _, tokens, _, width = query.shape
-    fits = value.dtype == jnp.bfloat16 and tokens > 1 and width in range(8, 129, 8)
-    if fits and _has_fused_attention():
-        fused = functools.partial(jax.nn.dot_product_attention, implementation="cudnn")
-        return _forward_only(fused, usual)(query, key, value)
-    return usual(query, key, value)
 
-
-def _attention_by_products(query: Array, key: Array, value: Array, dtype: Any) -> Array:
     def product(a: Array, b: Array) -> Array:
         a, b = (x.astype(dtype or value.dtype) for x in (a, b))
         return jnp.matmul(a, b, preferred_element_type=value.dtype)
@@ -209,16 +186,18 @@ def max_pool(x: Array, window: int, stride: int, padding: int = 0, *, ceil: bool
         return jnp.where(a >= b, a, b)
 
     def by_slices(x: Array) -> Array:
-        """The plain form's gradient is slow on a CPU too."""
         x = _pad(x, rows, columns, -jnp.inf)
         x = functools.reduce(larger, _shifts(x, (window, 1), (stride, 1)))
         return functools.reduce(larger, _shifts(x, (1, window), (1, stride)))
 
+    @jax.custom_jvp
     def plain(x: Array) -> Array:
         return nn.max_pool(x, (window, window), (stride, stride), [rows, columns])
 
+    # The plain form's own gradient is slow on a CPU, and does not repeat exactly on a GPU.
+    plain.defjvp(functools.partial(jax.jvp, by_slices))
     rows, columns = map(pads, x.shape[1:3])
-    return _forward_only(plain, by_slices)(x) if is_accelerator() else by_slices(x)
+    return plain(x) if is_accelerator() else by_slices(x)
 
 
 def average_pool(x: Array) -> Array:

@@ -133,16 +133,3 @@ def test_attention_with_fast_products_matches_the_plain_form():
     np.testing.assert_allclose(ops.attention(query, key, value), plain, atol=1e-5)
     fast = ops.attention(query, key, value, "bfloat16")
     assert fast.dtype == np.float32 and 1e-4 < np.abs(fast - plain).max() < 0.03
-
-
-@pytest.mark.skipif(not ops._has_fused_attention(), reason="needs an NVIDIA GPU, Ampere or newer")
-@pytest.mark.parametrize(("tokens", "width"), [(2, 8), (197, 64), (257, 80), (50, 128)])
-def test_fused_attention_matches_the_plain_form(tokens, width):
-    parts = np.random.default_rng(0).standard_normal((3, 2, tokens, 3, width)).astype("bfloat16")
-    with ops.products_in(np.float32):
-        plain = jax.nn.dot_product_attention(*np.float32(parts))
-    fused = jax.jit(ops.attention)
-    np.testing.assert_allclose(np.float32(fused(*parts)), plain, atol=0.03)
-    gradient = jax.jit(jax.grad(lambda *parts: ops.attention(*parts).sum()))
-    assert "fmha" in fused.lower(*parts).as_text()
-    assert "fmha" not in gradient.lower(*parts).as_text()
