@@ -216,6 +216,8 @@ def main() -> None:
     runtime.tune_memory()
     args.runs.mkdir(parents=True, exist_ok=True)
     setup = Setup(args.data.resolve(), args.runs.resolve(), args.peer_python)
+    # Cached features are keyed by XLA's flags, so these must be the same as the command's.
+    runtime.configure(setup.cache.folder, deterministic=True)
     for name in args.jobs:
         for row in jobs[name](setup):
             print(name, row, flush=True)
